@@ -1,0 +1,1 @@
+"""Timings beside peers and baselines. Run `python -m benchmarks`."""

@@ -1,0 +1,34 @@
+"""3D object detection from raw files to official scores.
+
+The public names load on first use, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from boxwright import ops
+    from boxwright.data import Frame, open_dataset
+    from boxwright.engine.detector import Detector, load
+    from boxwright.errors import InputError
+    from boxwright.geometry import Boxes, Camera
+
+__all__ = ["Boxes", "Camera", "Detector", "Frame", "InputError", "load", "open_dataset", "ops"]
+
+_HOMES = {
+    "Boxes": "geometry",
+    "Camera": "geometry",
+    "Detector": "engine.detector",
+    "Frame": "data",
+    "InputError": "errors",
+    "load": "engine.detector",
+    "open_dataset": "data",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("boxwright.ops")
+    if name in _HOMES:
+        return getattr(import_module(f"boxwright.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'boxwright' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from boxwright.cli import main
+
+main()

@@ -1,0 +1,31 @@
+"""The command line. Each command imports what it needs when it runs, so that start-up is quick."""
+
+import sys
+
+import typer
+
+from boxwright.cli import demo, evaluate, predict, recipes, simulate, train
+from boxwright.errors import InputError
+
+app = typer.Typer(
+    help="3D object detection, from raw files to official scores.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, simulate.simulate, train.train, predict.predict):
+    app.command()(command)
+app.command("eval")(evaluate.evaluate)
+app.command()(recipes.recipes)
+
+
+def main() -> None:
+    """Run a command. A user's mistake prints one message and exits with 2."""
+    try:
+        app(prog_name="boxwright")
+    except (InputError, OSError) as error:
+        named = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}" if named else error  # type: ignore[union-attr]
+        print(f"error: {message}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,20 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A dataset's folder.")]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.")
+]
+Force = Annotated[bool, Option("--force", help="Replace what is already there.")]
+Seed = Annotated[int, Option(min=0, max=2**63 - 1, help="The same seed gives the same result.")]
+Split = Annotated[
+    str | None, Option(help="Default: val, or every frame if the dataset has no such split.")
+]
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a recipe key, such as train.epochs=10."),
+]

@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from boxwright.cli.options import Device, Force, Split
+
+
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model file, or a run's folder.")],
+    source: Annotated[
+        Path, Argument(metavar="INPUT", help="A dataset, a folder of .bin scans, or one scan.")
+    ],
+    out: Annotated[Path, Option(help="The folder for the results, one file for each frame.")],
+    split: Split = None,
+    device: Device = None,
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16"],
+        Option(help="auto is bfloat16 where the hardware has it."),
+    ] = "auto",
+    force: Force = False,
+) -> None:
+    """Find boxes. A dataset's results are in its official submission format."""
+    from boxwright.engine import detector
+    from boxwright.engine.predict import predict as write_predictions
+
+    count = write_predictions(detector.load(model, device, precision), source, out, split, force)
+    print(f"Wrote the results of {count} frame{'s' * (count != 1)} to {out}")

@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from boxwright.cli.options import Changes, Data, Device, Force, Seed
+
+
+def train(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A built-in name or a TOML file.")],
+    data: Data,
+    out: Annotated[Path, Option(help="The run's folder.")],
+    changes: Changes = None,
+    seed: Seed = 0,
+    device: Device = None,
+    workers: Annotated[
+        int | None, Option(min=0, help="Loader processes. Default: up to 12 on a GPU, else 0.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Train a model. The same command continues an interrupted run."""
+    from boxwright.engine.recipe import load_recipe
+    from boxwright.engine.run_folder import RunFolder
+
+    settings, run = load_recipe(recipe, changes or ()), RunFolder(out)
+    run.require_unfinished(force)  # before the second that importing PyTorch takes
+
+    from boxwright.engine import trainer
+    from boxwright.report.tables import kitti_table
+
+    scores = trainer.train(
+        settings, data, out, seed=seed, device=device, workers=workers, force=force
+    )
+    if scores:
+        print(kitti_table(scores))
+    print(f"Saved {run.model}")

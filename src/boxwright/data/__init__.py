@@ -1,0 +1,31 @@
+"""Datasets in their native layouts, augmentation and the simulator."""
+
+from os import PathLike
+from pathlib import Path
+
+from boxwright.data.frame import Frame
+from boxwright.data.kitti.dataset import KittiDataset
+from boxwright.errors import require
+
+__all__ = ["Dataset", "Frame", "is_dataset", "open_dataset"]
+
+Dataset = KittiDataset
+
+
+def is_dataset(path: Path) -> bool:
+    """Whether the folder has a layout that `open_dataset` knows."""
+    return KittiDataset.recognises(path)
+
+
+def open_dataset(path: str | PathLike[str], split: str | None = None) -> Dataset:
+    """A sequence of frames, read from their files as they are asked for.
+
+    With no `split`: the validation split, or every frame if the dataset defines none.
+    """
+    root = Path(path).expanduser()
+    require(root.exists(), f"{root}: no such folder")
+    require(
+        is_dataset(root),
+        f"{root}: not a dataset; KITTI's layout has training/velodyne, label_2 and calib",
+    )
+    return KittiDataset(root, split)

@@ -1,0 +1,1 @@
+"""KITTI's object benchmark: its text files, its conventions and its folders."""

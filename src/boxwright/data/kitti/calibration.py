@@ -1,0 +1,50 @@
+"""Calibration files."""
+
+from pathlib import Path
+
+import numpy as np
+
+from boxwright.data.kitti.rows import numbers
+from boxwright.errors import InputError, require
+from boxwright.files import read_text
+from boxwright.geometry import Array, Camera
+
+_COLUMNS = {"P2": 4, "R0_rect": 3, "Tr_velo_to_cam": 4}
+_KEYS = {key.casefold(): key for key in _COLUMNS}
+_KEYS |= {"r_rect": "R0_rect", "tr_velo_cam": "Tr_velo_to_cam"}  # as the tracking set spells them
+
+
+def read_calibration(path: Path) -> tuple[Array, Array]:
+    """The left colour camera's `image_from_cam` (3, 4) and `cam_from_lidar` (4, 4)."""
+    require(path.is_file(), f"{path}: the frame's calibration is missing")
+    found: dict[str, Array] = {}
+    for line, text in enumerate(read_text(path).split("\n"), start=1):
+        name, *fields = text.replace(":", " ").split() or [""]
+        if (key := _KEYS.get(name.casefold())) is None:
+            continue
+        try:
+            if len(fields) != (count := 3 * _COLUMNS[key]):
+                raise ValueError(f"{key} needs {count} numbers; it has {len(fields)}")
+            matrix = np.eye(4)
+            matrix[:3, : _COLUMNS[key]] = np.reshape(numbers(fields), (3, -1))
+            if abs(np.linalg.det(matrix)) < 1e-6:
+                raise ValueError(f"{key} cannot be inverted")
+            if not np.array_equal(found.setdefault(key, matrix), matrix):
+                raise ValueError(f"{key} is given twice, with different values")
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+    for key in _COLUMNS:
+        require(key in found, f"{path}: there is no {key} row")
+    return found["P2"][:3], found["R0_rect"] @ found["Tr_velo_to_cam"]
+
+
+def calibration_text(camera: Camera) -> str:
+    """A whole calibration file for a rig with this one camera."""
+    matrices = {f"P{i}": camera.image_from_cam for i in range(4)}
+    matrices["R0_rect"] = np.eye(3)
+    matrices["Tr_velo_to_cam"] = camera.cam_from_lidar[:3]
+    matrices["Tr_imu_to_velo"] = np.eye(4)[:3]
+    return "".join(
+        f"{key}: {' '.join(f'{value:.12e}' for value in matrix.ravel())}\n"
+        for key, matrix in matrices.items()
+    )

@@ -1,0 +1,127 @@
+"""KITTI's folders, read as they are."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import Image
+
+from boxwright.data.frame import Frame
+from boxwright.data.kitti.calibration import read_calibration
+from boxwright.data.kitti.convert import boxes_from_rows
+from boxwright.data.kitti.rows import Rows, read_labels
+from boxwright.data.scans import read_scan
+from boxwright.errors import InputError, require
+from boxwright.files import files_in, read_rows
+from boxwright.geometry import Camera
+
+CAMERA = "image_2"
+USUAL_IMAGE_SIZE = (1242, 375)
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG")
+
+
+class KittiDataset:
+    """The frames of one split, with each scan cut to the camera's view.
+
+    A split is the ids in `ImageSets/NAME.txt`. Without that file, `train` is every frame that is
+    not in `val`, `trainval` is every frame and `test` is everything under `testing/`.
+    """
+
+    point_fields = ("x", "y", "z", "intensity")
+
+    def __init__(self, root: Path, split: str | None = None) -> None:
+        # Given the `training` folder itself, the split lists beside it still apply.
+        part = root.resolve().name
+        inner = part in ("training", "testing") and _holds_frames(root)
+        self.root = root.resolve().parent if inner else root
+        if split is None:
+            testing = part == "testing" if inner else not _holds_frames(self._folder("training"))
+            split = "test" if testing else "val" if self.has_split("val") else "trainval"
+        self.split = split
+        self.folder = self._folder("testing" if split == "test" else "training")
+        self.ids = self._ids(split)
+
+    @staticmethod
+    def recognises(root: Path) -> bool:
+        return any(_holds_frames(root / part) for part in ("training", "testing", "."))
+
+    def split_file(self, split: str) -> Path:
+        return self.root / "ImageSets" / f"{split}.txt"
+
+    def has_split(self, split: str) -> bool:
+        return self.split_file(split).is_file()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[Frame]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int) -> Frame:
+        camera = self.camera(index)
+        points = read_scan(self.scan_path(index), self.point_fields)
+        boxes = boxes_from_rows(self.labels(index), camera) if self.is_labelled(index) else None
+        seen = points.compress(camera.sees(points), axis=0)
+        return Frame(self.ids[index], seen, boxes, {CAMERA: camera})
+
+    def scan_path(self, index: int) -> Path:
+        return self.folder / f"velodyne/{self.ids[index]}.bin"
+
+    def label_path(self, index: int) -> Path:
+        return self.folder / f"label_2/{self.ids[index]}.txt"
+
+    def calibration_path(self, index: int) -> Path:
+        return self.folder / f"calib/{self.ids[index]}.txt"
+
+    def sources(self, index: int) -> tuple[Path, ...]:
+        """The files that a frame's points and boxes come from."""
+        return self.scan_path(index), self.label_path(index), self.calibration_path(index)
+
+    def is_labelled(self, index: int) -> bool:
+        return self.label_path(index).is_file()
+
+    def labels(self, index: int) -> Rows:
+        """The frame's label file, in KITTI's own terms."""
+        path = self.label_path(index)
+        require(path.is_file(), f"{path}: no such file; a frame with no objects has an empty one")
+        return read_labels(path)
+
+    def camera(self, index: int) -> Camera:
+        matrices = read_calibration(self.calibration_path(index))
+        for suffix in _IMAGE_SUFFIXES:
+            if (path := self.folder / f"{CAMERA}/{self.ids[index]}{suffix}").is_file():
+                try:
+                    with Image.open(path) as image:
+                        return Camera(*matrices, image.size, path)
+                except OSError:
+                    raise InputError(f"{path}: not a readable image") from None
+        return Camera(*matrices, USUAL_IMAGE_SIZE)
+
+    def _folder(self, part: str) -> Path:
+        return self.root if _holds_frames(self.root) else self.root / part
+
+    def _ids(self, split: str) -> list[str]:
+        if self.has_split(split):
+            return _read_ids(self.split_file(split))
+        require(
+            split in ("train", "trainval", "test"),
+            f"{self.split_file(split)}: no such file; it would list the frames of split {split!r}",
+        )
+        require(self.folder.is_dir(), f"{self.folder}: no such folder, so no split {split!r}")
+        scans = files_in(self.folder / "velodyne", ".bin")
+        ids = [path.stem for path in scans or files_in(self.folder / "label_2", ".txt")]
+        held_out = set(self._ids("val") if split == "train" and self.has_split("val") else [])
+        return [name for name in ids if name not in held_out]
+
+
+def _holds_frames(folder: Path) -> bool:
+    return (folder / "velodyne").is_dir() or (folder / "label_2").is_dir()
+
+
+def _read_ids(path: Path) -> list[str]:
+    lines: dict[str, int] = {}
+    for line, (name, *rest) in read_rows(path):
+        where = f"{path}, line {line}"
+        require(not rest and "/" not in name and "\\" not in name, f"{where}: expected one id")
+        require(name not in lines, f"{where}: frame {name} is on line {lines.get(name)} too")
+        lines[name] = line
+    return list(lines)

@@ -1,0 +1,77 @@
+"""Random changes to each labelled object by itself, for datasets with few distinct objects."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from boxwright import ops
+from boxwright.geometry import Array, Boxes
+from boxwright.ops.cpu import kernel
+from boxwright.settings import NonNegative, Settings, Share
+
+# Added to a box to find its points: wider, for those on its faces, and clear of the ground.
+_MARGIN = np.array([0, 0, 0.1, 0.2, 0.2, 0.05, 0])
+_MIN_POINTS = 10  # no object is cut or thinned below this
+
+
+class ObjectsConfig(Settings, frozen=True):
+    scale: Share = 0.0
+    rotation: NonNegative = 0.0
+    intensity: Share = 0.0
+    cut: Share = 0.0
+    thin: Share = 0.0
+
+
+def vary_objects(
+    points: Array, boxes: Boxes, config: ObjectsConfig, rng: np.random.Generator
+) -> tuple[Array, Boxes]:
+    """Stretch and turn each object on the spot, repaint it, and hide some of its points."""
+    if config == ObjectsConfig() or not boxes:
+        return points, boxes
+    before, count = boxes.geometry, len(boxes)
+    after = before.copy()
+    after[:, 3:6] *= 1 + config.scale * rng.uniform(-1, 1, (count, 3))
+    after[:, 2] += (after[:, 5] - before[:, 5]) / 2
+    after[:, 6] += config.rotation * rng.uniform(-1, 1, count)
+    gains = 1 + config.intensity * rng.uniform(-1, 1, count)
+
+    inside = ops.points_in_boxes(points, (before + _MARGIN).astype(np.float32))
+    points, owners = _carry(points, inside, before, after, gains)
+    kept = np.ones(len(points), bool)
+    for index, (cut, thin) in enumerate(rng.random((count, 2)) < (config.cut, config.thin)):
+        if (cut or thin) and len(members := np.flatnonzero(owners == index)) > _MIN_POINTS:
+            shown = _unhidden(points[members], rng) if cut else np.ones(len(members), bool)
+            if thin:
+                shown &= rng.random(len(members)) < rng.uniform(0.2, 1)
+            if shown.sum() >= _MIN_POINTS:
+                kept[members] = shown
+    return points.compress(kept, axis=0), replace(boxes, geometry=after)
+
+
+def _unhidden(points: Array, rng: np.random.Generator) -> Array:
+    """Which points stay in view when something covers up to 65% of them: one side, or the base."""
+    sideways = points[:, 1] * points[0, 0] - points[:, 0] * points[0, 1]
+    extent = (sideways, -sideways, -points[:, 2])[rng.integers(3)]
+    return extent <= extent.min() + np.ptp(extent) * rng.uniform(0.35, 1)
+
+
+@kernel
+def _carry(
+    points: Array, inside: Array, before: Array, after: Array, gains: Array
+) -> tuple[Array, Array]:
+    """The points moved with their boxes, and each point's box or -1."""
+    out, owners = points.copy(), np.full(len(points), -1, np.int32)
+    for k in range(len(before)):
+        old, new = before[k], after[k]
+        cos, sin, new_cos, new_sin = np.cos(old[6]), np.sin(old[6]), np.cos(new[6]), np.sin(new[6])
+        for i in np.flatnonzero(inside[k]):
+            x, y = points[i, 0] - old[0], points[i, 1] - old[1]
+            along, across = (
+                (cos * x + sin * y) * new[3] / old[3],
+                (cos * y - sin * x) * new[4] / old[4],
+            )
+            out[i, 0] = new[0] + new_cos * along - new_sin * across
+            out[i, 1] = new[1] + new_sin * along + new_cos * across
+            out[i, 2] = new[2] + (points[i, 2] - old[2]) * new[5] / old[5]
+            out[i, 3], owners[i] = points[i, 3] * gains[k], k
+    return out, owners

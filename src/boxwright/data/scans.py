@@ -1,0 +1,29 @@
+"""Point files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from boxwright.errors import InputError, require
+from boxwright.geometry import Array
+
+
+def read_scan(path: Path, fields: Sequence[str]) -> Array:
+    """A headerless file of float32 rows -> (N, len(fields)), less any row that is not finite."""
+    require(path.is_file(), f"{path}: no such scan")
+    size, columns = path.stat().st_size, len(fields)
+    layout = f"rows of {columns} float32 values ({', '.join(fields)})"
+    if size % (4 * columns):
+        others = " or ".join(str(n) for n in range(3, 7) if size % (4 * n) == 0)
+        hint = f", or it has {others} columns" if others else ""
+        raise InputError(f"{path}: {size} bytes are not whole {layout}; it is cut off{hint}")
+    points = np.fromfile(path, "<f4").reshape(-1, columns)
+    if not (finite := np.isfinite(points)).all():
+        points = points[finite.all(axis=1)]
+    # Read with the wrong number of columns, coordinates land among the intensities.
+    require(
+        np.count_nonzero(points[:, 3:4] < -1) <= 0.02 * len(points),
+        f"{path}: does not hold {layout}: read that way, many intensities are negative",
+    )
+    return points

@@ -1,0 +1,1 @@
+"""A ray-cast street, for trying the toolkit and testing it with no download."""

@@ -1,0 +1,82 @@
+"""Writing simulated streets in KITTI's layout."""
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from boxwright.console import progress
+from boxwright.data.kitti import rows as kitti
+from boxwright.data.kitti.calibration import calibration_text
+from boxwright.data.kitti.convert import rows_from_boxes
+from boxwright.data.kitti.dataset import USUAL_IMAGE_SIZE
+from boxwright.data.simulator.lidar import Scan, scan
+from boxwright.data.simulator.street import Street, random_street
+from boxwright.errors import require
+from boxwright.geometry import Boxes, Camera, corners
+
+_CAMERA = Camera(
+    np.array([[720.0, 0, 610, 44], [0, 720, 173, 0], [0, 0, 1, 0]]),
+    np.array([[0.0, -1, 0, 0], [0, 0, -1, -0.08], [1, 0, 0, -0.27], [0, 0, 0, 1]]),
+    USUAL_IMAGE_SIZE,
+)
+_MIN_POINTS = 5  # an object with fewer is marked DontCare
+_VISIBILITY = (0.9, 0.5)  # the least for occlusion levels 0 and 1
+_PLACEHOLDERS = [
+    -1,
+    -1,
+    kitti.NO_ANGLE,
+    *[0] * 4,
+    *[-1] * 3,
+    *[kitti.NO_LOCATION] * 3,
+    kitti.NO_ANGLE,
+]
+
+
+def simulate_kitti(out: Path, train: int, val: int, seed: int = 0, force: bool = False) -> None:
+    """Write `train` and `val` frames, each of a street of its own. The same seed gives the same
+    files. `force` replaces the folder's `training` and `ImageSets`, and touches nothing else.
+    """
+    out.mkdir(parents=True, exist_ok=True)
+    require(
+        force or all(path.name.startswith(".") for path in out.iterdir()),
+        f"{out}: is not empty. Use another --out, or --force to replace the dataset in it.",
+    )
+    ids = [f"{number:06d}" for number in range(train + val)]
+    with TemporaryDirectory(prefix=".partial-", dir=out) as name:
+        scratch = Path(name)
+        for folder in ("training/velodyne", "training/label_2", "training/calib", "ImageSets"):
+            (scratch / folder).mkdir(parents=True)
+        for number, frame in enumerate(progress(ids, "Simulating")):
+            rng = np.random.default_rng([seed, number])
+            street = random_street(rng)
+            seen = scan(street, rng)
+            seen.points.astype("<f4").tofile(scratch / f"training/velodyne/{frame}.bin")
+            (scratch / f"training/label_2/{frame}.txt").write_text(_labels(street, seen).text())
+            (scratch / f"training/calib/{frame}.txt").write_text(calibration_text(_CAMERA))
+        for split, members in {"train": ids[:train], "val": ids[train:]}.items():
+            (scratch / f"ImageSets/{split}.txt").write_text("".join(f"{i}\n" for i in members))
+        for folder in ("ImageSets", "training"):
+            if (out / folder).exists():
+                shutil.move(out / folder, scratch / f"old-{folder}")
+            (scratch / folder).rename(out / folder)
+
+
+def _labels(street: Street, seen: Scan) -> kitti.Rows:
+    geometry = np.array([thing.box for thing in street.things])
+    whole = _CAMERA.outlines(corners(geometry))
+    shown = np.prod(np.diff(_CAMERA.clip(whole).reshape(-1, 2, 2), axis=1)[:, 0].clip(0), axis=1)
+    names = [thing.name for thing in street.things]
+    labelled = np.flatnonzero(np.isin(names, kitti.CLASSES) & (shown > 0) & (seen.visibility > 0))
+    labels = np.array([kitti.CLASSES.index(names[i]) for i in labelled], np.int64)
+
+    rows = rows_from_boxes(Boxes(geometry[labelled], labels, kitti.CLASSES), _CAMERA)
+    area = np.prod(whole[labelled, 2:] - whole[labelled, :2], axis=1)
+    rows.values[:, kitti.TRUNCATION] = 1 - shown[labelled] / area
+    rows.values[:, kitti.OCCLUSION] = np.digitize(seen.visibility[labelled], _VISIBILITY)
+    for i in np.flatnonzero(seen.counts[labelled] < _MIN_POINTS):
+        outline = rows.values[i, kitti.OUTLINE].copy()
+        rows.types[i], rows.values[i] = kitti.DONT_CARE, _PLACEHOLDERS
+        rows.values[i, kitti.OUTLINE] = outline
+    return rows

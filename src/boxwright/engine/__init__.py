@@ -1,0 +1,1 @@
+"""Recipes, training, prediction and model files. `recipe` can be imported without PyTorch."""

@@ -1,0 +1,65 @@
+"""Model files and checkpoints: tensors and a JSON header in one `.safetensors` file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from boxwright.engine.recipe import Recipe
+from boxwright.errors import InputError, require
+from boxwright.files import replacing
+from boxwright.models.centerpoint.model import CenterPoint
+
+FORMAT = 1
+_OPTIMISER = "optimiser."
+
+
+class _Versioned(msgspec.Struct, frozen=True):
+    format: int
+
+
+class Header(_Versioned, frozen=True):
+    recipe: Recipe
+    classes: tuple[str, ...]
+    point_fields: tuple[str, ...]
+    seed: int
+    frames: str  # a digest of the training frames' ids
+
+
+def write_model(
+    path: Path, header: Header, model: CenterPoint, optimiser: Mapping[str, Tensor] | None = None
+) -> None:
+    """Write atomically. A checkpoint is a model file that also holds the optimiser's state."""
+    tensors = model.state_dict() | {_OPTIMISER + k: v for k, v in (optimiser or {}).items()}
+    copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(copies, {"boxwright": msgspec.json.encode(header).decode()}))
+
+
+def read_model(path: Path) -> tuple[Header, CenterPoint, dict[str, Tensor]]:
+    """The header, the model on the CPU, and the optimiser's state if the file is a checkpoint."""
+    require(path.is_file(), f"{path}: no such model file")
+    try:
+        with safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get("boxwright")
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        require(text, f"{path}: a safetensors file, but not a Boxwright model")
+        version = msgspec.json.decode(text or "", type=_Versioned).format
+        require(
+            version <= FORMAT,
+            f"{path}: has format {version}, but this Boxwright reads up to {FORMAT}; upgrade it",
+        )
+        header = msgspec.json.decode(text or "", type=Header)
+    except (SafetensorError, msgspec.DecodeError) as error:
+        raise InputError(f"{path}: not a model file, or cut off ({error})") from None
+    extra = [name for name in tensors if name.startswith(_OPTIMISER)]
+    optimiser = {name.removeprefix(_OPTIMISER): tensors.pop(name) for name in extra}
+    model = CenterPoint(header.recipe.model, len(header.point_fields))
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise InputError(f"{path}: the tensors do not fit its recipe. {error}") from None
+    return header, model, optimiser

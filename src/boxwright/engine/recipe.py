@@ -1,0 +1,110 @@
+"""A recipe: everything that decides a model and its training, as one typed record."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from boxwright.data.augment import AugmentConfig
+from boxwright.errors import InputError, require
+from boxwright.files import files_in, read_text
+from boxwright.models.centerpoint.config import CenterPointConfig
+from boxwright.settings import Count, NonNegative, Positive, Settings, Share, Size
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+_BUILT_IN = Path(__file__).with_name("builtin")
+
+
+class DataConfig(Settings, frozen=True):
+    train_split: str = "train"
+    val_split: str = "val"
+    aliases: dict[str, str] = {}  # noqa: RUF012 (msgspec copies an empty default)
+
+
+class TrainConfig(Settings, frozen=True):
+    epochs: Size = 80
+    batch_size: Annotated[int, Meta(ge=1, le=1024)] = 4
+    learning_rate: Positive = 0.003
+    warmup: Share = 0.4
+    weight_decay: NonNegative = 0.01
+    clip_norm: Positive = 10.0
+    precision: Precision = "auto"
+    validate_every: Count = 0
+
+
+class Recipe(Settings, frozen=True, kw_only=True):
+    description: str = ""
+    model: CenterPointConfig
+    data: DataConfig = DataConfig()
+    augment: AugmentConfig = AugmentConfig()
+    train: TrainConfig = TrainConfig()
+
+    def __post_init__(self) -> None:
+        classes = self.model.classes
+        for key, names in (
+            ("augment.paste", self.augment.paste),
+            ("data.aliases", self.data.aliases.values()),
+        ):
+            for name in names:
+                require(
+                    name in classes,
+                    f"{key} names {name!r}, which is not in model.groups ({', '.join(classes)})",
+                )
+
+    def toml(self) -> str:
+        """Every setting, defaults included."""
+        return msgspec.toml.encode(self).decode()
+
+
+def built_in_recipes() -> dict[str, Path]:
+    return dict(sorted((path.stem, path) for path in files_in(_BUILT_IN, ".toml")))
+
+
+def load_recipe(source: str | Path, changes: Sequence[str] = ()) -> Recipe:
+    """A built-in recipe or a TOML file, with `changes` such as `train.epochs=5` applied."""
+    built_in = built_in_recipes()
+    path = built_in.get(str(source), Path(source))
+    require(
+        path.is_file(), f"{source}: neither a file nor a built-in recipe ({', '.join(built_in)})"
+    )
+    try:
+        tree = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{source}: not valid TOML: {error}") from None
+    for change in changes:
+        _apply(tree, change)
+    try:
+        return msgspec.convert(tree, Recipe)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{source}: {_explain(error)}") from None
+
+
+def _apply(tree: dict[str, Any], change: str) -> None:
+    key, equals, text = (part.strip() for part in change.partition("="))
+    require(key and equals, f"--set {change}: expected KEY=VALUE, such as train.epochs=10")
+    *sections, name = key.split(".")
+    for section in sections:
+        tree = tree.setdefault(section, {})
+        require(isinstance(tree, dict), f"--set {key}: {section} is a value, not a section")
+    try:
+        tree[name] = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        tree[name] = text  # a word without quotes
+
+
+def _explain(error: msgspec.ValidationError) -> str:
+    """The message, in terms of the keys that the user wrote."""
+    message, _, place = str(error).partition(" - at `$.")
+    if isinstance(error.__cause__, InputError):
+        return message
+    section = place.rstrip("`")
+    if field := re.fullmatch(r"Object (contains unknown|missing required) field `(.*)`", message):
+        key = f"{section}.{field[2]}".lstrip(".")
+        problem = "unknown" if "unknown" in field[1] else "missing"
+        return f"{problem} key {key}; `boxwright recipes NAME` prints a recipe with every key"
+    return f"{section}: {message}"

@@ -1,0 +1,180 @@
+"""The training loop: from a recipe and a dataset to a model file."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from boxwright.console import note, progress
+from boxwright.data import Dataset
+from boxwright.data.kitti.results import as_results
+from boxwright.engine.batches import Batches
+from boxwright.engine.detector import Detector
+from boxwright.engine.devices import pick_device, pick_dtype
+from boxwright.engine.model_file import FORMAT, Header, read_model, write_model
+from boxwright.engine.recipe import Recipe
+from boxwright.engine.replay import replayed
+from boxwright.engine.run_folder import RunFolder
+from boxwright.engine.splits import training_frames, validation_split
+from boxwright.engine.step import TrainStep
+from boxwright.errors import InputError, require
+from boxwright.metrics.kitti import KittiScores, evaluate
+from boxwright.models.centerpoint.model import CenterPoint
+
+_LOG_EVERY = 20  # steps; the host waits for the device only this often
+_MAX_STREAK = 20  # non-finite steps in a row
+
+
+def train(
+    recipe: Recipe,
+    data: Path,
+    out: Path,
+    *,
+    seed: int = 0,
+    device: str | None = None,
+    workers: int | None = None,
+    force: bool = False,
+) -> KittiScores | None:
+    """Train into the folder `out`, continuing the run there if it was interrupted.
+
+    Returns the final validation scores, if the dataset has a validation split.
+    """
+    run, target = RunFolder(out), pick_device(device)
+    run.require_unfinished(force)
+    dataset, frames = training_frames(data, recipe)
+    validation = validation_split(data, recipe, dataset)
+    ids = hashlib.sha256(repr([dataset.ids[index] for index in frames]).encode()).hexdigest()
+    header = Header(FORMAT, recipe, recipe.model.classes, dataset.point_fields, seed, ids)
+
+    with run.claimed():
+        model, state = _resume(run, header, force) or (_fresh_model(header), {})
+        batches = Batches(dataset, frames, recipe, seed)
+        dtype = pick_dtype(recipe.train.precision, target)
+        step = TrainStep(model.to(target), recipe.train, len(batches), dtype)
+        for name, value in state.items():
+            step.state[name].copy_(value)
+        trainer = _Trainer(run, header, batches, validation, step, target)
+        trainer.rehearse_validation()
+        run.recipe.write_text(recipe.toml(), encoding="utf-8")
+        if workers is None:
+            # On a CPU the step wants every core, and loading is a small part of it.
+            workers = min(12, torch.get_num_threads() - 1) if target.type == "cuda" else 0
+        return trainer.fit(workers)
+
+
+def _fresh_model(header: Header) -> CenterPoint:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(header.seed)
+        return CenterPoint(header.recipe.model, len(header.point_fields))
+
+
+def _resume(
+    run: RunFolder, header: Header, force: bool
+) -> tuple[CenterPoint, dict[str, Tensor]] | None:
+    """The model and the optimiser's state, if the folder holds this same run unfinished."""
+    if not run.checkpoint.exists():
+        return None
+    try:
+        saved, model, state = read_model(run.checkpoint)
+        changed = [k for k in header.__struct_fields__ if getattr(saved, k) != getattr(header, k)]
+        require(
+            not changed,
+            f"{run.path}: holds an unfinished run that differs in its {' and '.join(changed)}",
+        )
+    except InputError as error:
+        require(force, f"{error}. Use another --out, or --force to start again.")
+        return None
+    note(f"Continuing {run.path} from step {state['steps']}.")
+    return model, state
+
+
+class _Trainer:
+    def __init__(
+        self,
+        run: RunFolder,
+        header: Header,
+        batches: Batches,
+        validation: Dataset | None,
+        step: TrainStep,
+        device: torch.device,
+    ) -> None:
+        self.run, self.header, self.batches = run, header, batches
+        self.validation, self.step, self.device = validation, step, device
+
+    def rehearse_validation(self) -> None:
+        """Read every validation file and score one frame now, so that neither fails hours in."""
+        if dataset := self.validation:
+            for index in progress(range(len(dataset)), "Checking validation files"):
+                if dataset[index].boxes is None:
+                    dataset.labels(index)
+            self._score(dataset, 1)
+
+    def fit(self, workers: int) -> KittiScores | None:
+        batches, config = self.batches, self.header.recipe.train
+        start, total = int(self.step.state["steps"]), len(batches)
+        advance = replayed(self.step, self.device)
+        stream = batches.stream(start, workers, pin=self.device.type == "cuda")
+        began = saved = reported = time.monotonic()
+        figures: list[Tensor] = []
+        with SummaryWriter(str(self.run.logs), purge_step=start + 1) as board:
+            for done, batch in enumerate(progress(stream, "Training", total, start), start + 1):
+                figures.extend(advance(*batch))
+                epoch, now = batches.epochs_after(done), time.monotonic()
+                if done % _LOG_EVERY == 0 or done == total:
+                    loss = self._log(board, figures, done)
+                    figures.clear()
+                    if now - reported > _interval(now - began, 10) or done == total:
+                        note(f"epoch {epoch}/{config.epochs}, step {done}/{total}, loss {loss:.3f}")
+                        reported = now
+                if now - saved > _interval(now - began, 2) and done < total:
+                    write_model(self.run.checkpoint, self.header, self.step.model, self.step.state)
+                    saved = time.monotonic()
+                every, before = config.validate_every, batches.epochs_after(done - 1)
+                if every and epoch // every > before // every and epoch < config.epochs:
+                    self._validate(board, done)
+            if skipped := int(self.step.state["skipped"]):
+                note(f"Skipped {skipped} of {total} steps, whose loss or gradient was not finite.")
+            write_model(self.run.model, self.header, self.step.model)
+            self.run.checkpoint.unlink(missing_ok=True)
+            return self._validate(board, total)
+
+    def _log(self, board: SummaryWriter, figures: Sequence[Tensor], done: int) -> float:
+        """Record the recent steps' means and return the loss. Stops a run that has diverged."""
+        means = torch.stack(list(figures)).nanmean(0).tolist()
+        for name, value in zip(self.step.figure_names, means, strict=True):
+            board.add_scalar(f"train/{name}", value, done)
+        board.add_scalar("train/skipped_steps", int(self.step.state["skipped"]), done)
+        streak = int(self.step.state["streak"])
+        require(
+            streak < min(_MAX_STREAK, max(1, len(self.batches) // 2)),
+            f"stopped at step {done}: the loss or gradient was not finite {streak} times in a row. "
+            "Lower train.learning_rate, or look for extreme values in the data.",
+        )
+        return means[0]
+
+    def _validate(self, board: SummaryWriter, done: int) -> KittiScores | None:
+        if not self.validation:
+            return None
+        scores = self._score(self.validation, len(self.validation))
+        for name, value in scores.scalars().items():
+            board.add_scalar(f"val/{name}", value, done)
+        headline = (
+            f"{k} {v:.1f}" for k, v in scores.scalars().items() if k.endswith(("bev", "3d"))
+        )
+        note(f"validation at step {done}: {', '.join(headline)}")
+        return scores
+
+    def _score(self, dataset: Dataset, count: int) -> KittiScores:
+        precision = self.header.recipe.train.precision
+        detector = Detector(self.step.model, self.header.point_fields, self.device, precision)
+        results = as_results(dataset, (detector.detect(dataset[i]) for i in range(count)))
+        return evaluate([dataset.labels(i) for i in range(count)], results)
+
+
+def _interval(elapsed: float, least: float) -> float:
+    """Seconds between checkpoints or reports: a twentieth of the time so far, up to 10 minutes."""
+    return min(max(elapsed / 20, least), 600)

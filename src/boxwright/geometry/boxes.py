@@ -1,0 +1,93 @@
+"""The one box convention, and the record that keeps a box's fields together.
+
+A box is (x, y, z, length, width, height, yaw): the geometric centre, z up, length along the
+heading, yaw counter-clockwise from +x, in metres and radians.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from boxwright.geometry.transforms import Array
+
+# The bottom face counter-clockwise from the front left, then the top face likewise.
+_CORNER_SIGNS = np.array(
+    [(x, y, z) for z in (-1, 1) for x, y in ((1, 1), (-1, 1), (-1, -1), (1, -1))]
+)
+BOX_EDGES = np.array(
+    [(i + face, (i + 1) % 4 + face) for face in (0, 4) for i in range(4)]
+    + [(i, i + 4) for i in range(4)]
+)
+
+
+def wrap_angle(angle: Array) -> Array:
+    """The same angles in [-pi, pi)."""
+    return (angle + np.pi) % (2 * np.pi) - np.pi
+
+
+def corners(boxes: Array) -> Array:
+    """(N, 7) boxes -> (N, 8, 3): the bottom face counter-clockwise from front left, the top."""
+    along, across, up = np.moveaxis(boxes[:, None, 3:6] / 2 * _CORNER_SIGNS, -1, 0)
+    cos, sin = np.cos(boxes[:, 6:7]), np.sin(boxes[:, 6:7])
+    turned = np.stack([cos * along - sin * across, sin * along + cos * across, up], axis=-1)
+    return boxes[:, None, :3] + turned
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """N boxes with their classes. Indexing selects from every field at once.
+
+    `np.asarray(boxes)` is `geometry`, so the record can be passed to `boxwright.ops` as it is.
+    """
+
+    geometry: Array  # (N, 7)
+    labels: Array  # (N,) indices into `classes`
+    classes: tuple[str, ...]
+    scores: Array | None = None  # (N,)
+    velocities: Array | None = None  # (N, 2) metres a second; NaN where unknown
+
+    def __post_init__(self) -> None:
+        count = len(self.geometry)
+        shapes = {"geometry": (7,), "labels": (), "scores": (), "velocities": (2,)}
+        for name, values in self._per_box().items():
+            if values.shape != (shape := (count, *shapes[name])):
+                raise ValueError(f"Boxes.{name} has shape {values.shape}, not {shape}")
+
+    def _per_box(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k != "classes" and v is not None}
+
+    def __len__(self) -> int:
+        return len(self.geometry)
+
+    def __getitem__(self, index: int | slice | Array) -> Self:
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return replace(self, **{name: values[rows] for name, values in self._per_box().items()})
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.geometry, dtype=dtype, copy=copy)
+
+    def __add__(self, other: Self) -> Self:
+        """These boxes followed by the others, which have the same classes and fields."""
+        ours, theirs = self._per_box(), other._per_box()
+        if self.classes != other.classes or ours.keys() != theirs.keys():
+            raise ValueError("only boxes with the same classes and fields can be joined")
+        joined: dict[str, Any] = {k: np.concatenate([ours[k], theirs[k]]) for k in ours}
+        return replace(self, **joined)
+
+    @property
+    def names(self) -> list[str]:
+        """Each box's class name."""
+        return [self.classes[label] for label in self.labels]
+
+    def relabelled(self, classes: Sequence[str], aliases: Mapping[str, str] | None = None) -> Self:
+        """Only the boxes of `classes`, labelled by that list. Letter case is ignored.
+
+        `aliases` maps further names to members of `classes`.
+        """
+        known = {name.casefold(): label for label, name in enumerate(classes)}
+        known = {k.casefold(): known[v.casefold()] for k, v in (aliases or {}).items()} | known
+        table = np.array([known.get(name.casefold(), -1) for name in self.classes], np.int64)
+        labels = table[self.labels]
+        return replace(self, labels=labels, classes=tuple(classes))[labels >= 0]

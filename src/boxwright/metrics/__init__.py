@@ -1,0 +1,1 @@
+"""The benchmarks' official scores. Nothing here imports PyTorch."""

@@ -1,0 +1,128 @@
+"""KITTI's average precision, by the rules of the benchmark's C++ evaluator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from boxwright.data.kitti import rows as kitti
+from boxwright.data.kitti.rows import Rows
+from boxwright.geometry import Array
+from boxwright.metrics.kitti_matching import (
+    COUNTED,
+    NEUTRAL,
+    SKIPPED,
+    SLOTS,
+    dont_care_cover,
+    overlapping_pairs,
+    precision_curves,
+)
+
+# Each class's least overlap, and the type that neither helps nor harms it.
+CLASSES = {"Car": (0.7, "Van"), "Pedestrian": (0.5, "Person_sitting"), "Cyclist": (0.5, "")}
+# Each level's least 2D height, and greatest occlusion and truncation.
+LEVELS = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.3), "hard": (25, 2, 0.5)}
+METRICS = ("bbox", "aos", "bev", "3d")
+
+
+@dataclass(frozen=True)
+class KittiScores:
+    ap: dict[str, dict[str, dict[str, list[float]]]]  # class, metric, R40 or R11, level; percent
+    counts: dict[str, list[int]]  # the labels that count, for each class and level
+    notes: list[str]
+
+    def scalars(self) -> dict[str, float]:
+        """The moderate R40 figures, by names such as `Car/3d`."""
+        return {
+            f"{name}/{metric}": values["R40"][1]
+            for name, metrics in self.ap.items()
+            for metric, values in metrics.items()
+        }
+
+
+class _Table:
+    """All frames' rows, end to end."""
+
+    def __init__(self, frames: Sequence[Rows], columns: int) -> None:
+        self.values = np.concatenate([np.empty((0, columns)), *(f.values for f in frames)])
+        self.types = np.array([name for frame in frames for name in frame.types], str)
+        self.starts = np.cumsum([0, *(len(frame.types) for frame in frames)])
+        self.outlines = np.ascontiguousarray(self.values[:, kitti.OUTLINE])
+        self.heights = self.outlines[:, 3] - self.outlines[:, 1]
+        # The camera's (x, z, -y) is a z-up frame, in which the yaw is -rotation_y.
+        height, width, length, x, y, z, rotation = self.values[:, 7:14].T
+        self.boxes = np.column_stack([x, z, height / 2 - y, length, width, height, -rotation])
+
+
+def evaluate(labels: Sequence[Rows], results: Sequence[Rows]) -> KittiScores:
+    """Score each frame's results against its labels.
+
+    AOS is left out if any result has no alpha. A class that was never detected scores 0.
+    """
+    if len(labels) != len(results):
+        raise ValueError(f"{len(labels)} frames of labels but {len(results)} of results")
+    truth, found = _Table(labels, kitti.SCORE), _Table(results, kitti.SCORE + 1)
+    pairs, overlaps = overlapping_pairs(
+        truth.outlines, truth.boxes, truth.starts, found.outlines, found.boxes, found.starts
+    )
+    cover = dont_care_cover(
+        truth.outlines, truth.types == kitti.DONT_CARE, truth.starts, found.outlines, found.starts
+    )
+    alphas = truth.values[pairs[:, 0], kitti.ALPHA] - found.values[pairs[:, 1], kitti.ALPHA]
+    similarity, scores = (1 + np.cos(alphas)) / 2, found.values[:, kitti.SCORE].copy()
+    has_alpha = not (found.values[:, kitti.ALPHA] == kitti.NO_ANGLE).any()
+
+    ap, counts = {}, {}
+    for name, (least, neighbour) in CLASSES.items():
+        roles = [_roles(truth, found, name, neighbour, *level) for level in LEVELS.values()]
+        counts[name] = [int((label_roles == COUNTED).sum()) for label_roles, _ in roles]
+        curves = {}
+        for metric, overlap in zip(("bbox", "bev", "3d"), overlaps.T, strict=True):
+            near = overlap > least
+            excused = (cover > least) & (metric == "bbox")  # DontCare rows have no 3D box
+            candidates = pairs[near], overlap[near], similarity[near], scores, excused
+            both = np.array([precision_curves(*candidates, *role) for role in roles])
+            curves[metric] = both[:, 0]
+            if metric == "bbox" and has_alpha:
+                curves["aos"] = both[:, 1]
+        ap[name] = {metric: _averages(curve) for metric, curve in curves.items()}
+    return KittiScores(ap, counts, _notes(counts, set(found.types.tolist())))
+
+
+def _roles(
+    truth: _Table,
+    found: _Table,
+    name: str,
+    neighbour: str,
+    height: float,
+    occlusion: float,
+    truncation: float,
+) -> tuple[Array, Array]:
+    """What each label and each result is to one class at one level."""
+    clear = (truth.heights > height) & (truth.values[:, kitti.OCCLUSION] <= occlusion)
+    clear &= truth.values[:, kitti.TRUNCATION] <= truncation
+    own = truth.types == name
+    return (
+        np.select([own & clear, own | (truth.types == neighbour)], [COUNTED, NEUTRAL], SKIPPED),
+        np.select([abs(found.heights) < height, found.types == name], [NEUTRAL, COUNTED], SKIPPED),
+    )
+
+
+def _averages(curves: Array) -> dict[str, list[float]]:
+    """(levels, 41) precisions -> AP in percent over 40 and over 11 of the slots."""
+    best = 100 * np.maximum.accumulate(curves[:, ::-1], axis=1)[:, ::-1]
+    return {"R40": best[:, 1:].mean(axis=1).tolist(), "R11": best[:, ::4].mean(axis=1).tolist()}
+
+
+def _notes(counts: dict[str, list[int]], found_types: set[str]) -> list[str]:
+    notes = []
+    for name, levels in counts.items():
+        if few := {level: n for level, n in zip(LEVELS, levels, strict=True) if n < SLOTS}:
+            limits = (f"{level} {max(n - 1, 0) * 2.5:g} (has {n})" for level, n in few.items())
+            notes.append(
+                f"{name} has too few labels to reach 100, which takes {SLOTS}. "
+                f"The best possible R40: {', '.join(limits)}."
+            )
+    if unknown := sorted(found_types - {*kitti.CLASSES, kitti.DONT_CARE}):
+        notes.append(f"Results of these classes are not scored by KITTI: {', '.join(unknown)}.")
+    return notes

@@ -1,0 +1,1 @@
+"""The detectors, and the pieces that they share."""

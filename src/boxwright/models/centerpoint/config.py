@@ -1,0 +1,105 @@
+"""CenterPoint's section of a recipe. The defaults are the published nuScenes pillar model."""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from boxwright.errors import require
+from boxwright.geometry import Grid
+from boxwright.settings import Count, NonNegative, Positive, Real, Settings, Share, Size
+
+Range = tuple[Real, Real, Real, Real, Real, Real]
+Sizes = Annotated[tuple[Size, ...], Meta(min_length=1)]
+Group = Annotated[tuple[Annotated[str, Meta(pattern=r"^\S+\Z")], ...], Meta(min_length=1)]
+
+MAX_PILLARS = 4096 * 4096
+
+
+class NeckConfig(Settings, frozen=True):
+    channels: Sizes = (64, 128, 256)
+    strides: Sizes = (2, 2, 2)
+    depths: tuple[Count, ...] = (3, 5, 5)
+    resampled_channels: Size = 128
+
+
+class LossConfig(Settings, frozen=True):
+    box_weight: NonNegative = 0.25
+    velocity_weight: NonNegative = 0.2
+    peak_overlap: Share = 0.1
+    min_radius: Count = 2
+    box_radius: Annotated[float, Meta(ge=0, le=3)] = 0.0
+
+
+class DecodeConfig(Settings, frozen=True):
+    min_score: Share = 0.1
+    candidates: Annotated[int, Meta(ge=1, le=4096)] = 1000
+    keep: Annotated[int, Meta(ge=1, le=4096)] = 83
+    nms: Literal["rotated", "circle"] = "rotated"
+    nms_iou: Share = 0.2
+    nms_radii: tuple[NonNegative, ...] = ()
+    centre_range: Range = (-1e4, -1e4, -1e4, 1e4, 1e4, 1e4)
+
+
+class CenterPointConfig(Settings, frozen=True, kw_only=True):
+    kind: Literal["centerpoint"] = "centerpoint"
+    groups: Annotated[tuple[Group, ...], Meta(min_length=1)]
+    point_range: Range = (-51.2, -51.2, -5.0, 51.2, 51.2, 3.0)
+    pillar_size: Positive = 0.2
+    stride: Size = 4
+    encoder_channels: Sizes = (32, 64)
+    head_channels: Size = 64
+    velocity: bool = True
+    double_angle: bool = False
+    neck: NeckConfig = NeckConfig()
+    loss: LossConfig = LossConfig()
+    decode: DecodeConfig = DecodeConfig()
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(name for group in self.groups for name in group)
+
+    @property
+    def pillar_grid(self) -> Grid:
+        return Grid.spanning(self.point_range, self.pillar_size)
+
+    @property
+    def map_grid(self) -> Grid:
+        return Grid.spanning(self.point_range, self.pillar_size * self.stride)
+
+    def __post_init__(self) -> None:
+        names, neck = [name.casefold() for name in self.classes], self.neck
+        require(len(set(names)) == len(names), "model.groups names a class twice")
+        require(
+            len(neck.channels) == len(neck.strides) == len(neck.depths),
+            "model.neck.channels, strides and depths need one entry for each block",
+        )
+        for block in range(len(neck.strides)):
+            stride = math.prod(neck.strides[: block + 1])
+            require(
+                math.lcm(stride, self.stride) == max(stride, self.stride),
+                f"model.stride ({self.stride}) cannot be reached from the stride of {stride} "
+                "that model.neck.strides gives: one must divide the other",
+            )
+        require(
+            self.decode.nms != "circle" or len(self.decode.nms_radii) == len(self.groups),
+            f"model.decode.nms_radii needs a radius for each of the {len(self.groups)} groups",
+        )
+        self._check_grid(math.lcm(math.prod(neck.strides), self.stride))
+
+    def _check_grid(self, stride: int) -> None:
+        low, high, step = self.point_range[:3], self.point_range[3:], self.pillar_size * stride
+        extents = [b - a for a, b in zip(low, high, strict=True)]
+        require(min(extents) > 0, "model.point_range is x, y, z minimum and then x, y, z maximum")
+        require(
+            extents[0] * extents[1] <= MAX_PILLARS * self.pillar_size**2,
+            f"model.point_range and model.pillar_size give over {MAX_PILLARS:,} pillars",
+        )
+        for axis, extent in zip("xy", extents, strict=False):
+            fewer = max(1, math.floor(extent / step))
+            require(
+                round(extent / step) > 0 and abs(math.remainder(extent, step)) < 1e-4 * step,
+                f"model.point_range spans {extent:g} m in {axis}, which does not divide into "
+                f"cells of {step:g} m (model.pillar_size {self.pillar_size:g} at the deepest "
+                f"stride, {stride}); {fewer * step:g} or {(fewer + 1) * step:g} m would",
+            )

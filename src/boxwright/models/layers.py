@@ -1,0 +1,90 @@
+"""Layers that keep float32 weights and compute in the type of their input."""
+
+import copy
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+M = TypeVar("M", bound=nn.Module)
+
+
+class ConvNorm(nn.Module):
+    """Convolution, batch norm and ReLU.
+
+    An odd kernel is padded to keep the map's size over the stride. With `up`, the convolution is
+    transposed and enlarges the map by the stride.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 3,
+        stride: int = 1,
+        *,
+        up: bool = False,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+    ) -> None:
+        super().__init__()
+        padding = 0 if kernel == stride else kernel // 2
+        kind = nn.ConvTranspose2d if up else nn.Conv2d
+        self.conv: nn.Conv2d | nn.ConvTranspose2d = kind(
+            inputs, outputs, kernel, stride, padding, bias=False
+        )
+        self.norm: nn.BatchNorm2d | None = nn.BatchNorm2d(outputs, eps, momentum)
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv = self.conv
+        apply = functional.conv_transpose2d if conv.transposed else functional.conv2d
+        weight = conv.weight.to(x.dtype, memory_format=torch.channels_last)
+        x = apply(x, weight, conv.bias, conv.stride, conv.padding)  # type: ignore[arg-type]
+        return (x if self.norm is None else self.norm(x)).relu_()
+
+    def fold(self, dtype: torch.dtype) -> None:
+        """Merge the running statistics into the convolution, and store that in `dtype`."""
+        assert self.norm is not None
+        fused = nn.utils.fuse_conv_bn_eval(self.conv, self.norm, self.conv.transposed)
+        self.conv, self.norm = fused.to(dtype, memory_format=torch.channels_last), None  # type: ignore[call-overload]
+
+
+def frozen(model: M, dtype: torch.dtype) -> M:
+    """A copy of the model for inference alone, with its norms folded away."""
+    model = copy.deepcopy(model).eval().requires_grad_(False)
+    for module in list(model.modules()):
+        if isinstance(module, ConvNorm):
+            module.fold(dtype)
+    return model
+
+
+def norm_as_affine(
+    norm: nn.BatchNorm1d, moments: tuple[Tensor, Tensor, Tensor] | None
+) -> tuple[Tensor, Tensor]:
+    """The scale and shift that batch norm applies to activations that are never materialised.
+
+    In training, pass their `moments`: the count, and each channel's sum and sum of squares.
+    Gradients flow through them, and the running statistics are updated, as in `norm` itself.
+    """
+    assert norm.running_mean is not None and norm.running_var is not None
+    assert norm.momentum is not None
+    mean, variance = norm.running_mean, norm.running_var
+    if moments is not None:
+        count, total, squares = moments
+        mean = total / count.clamp(min=1)
+        variance = (squares / count.clamp(min=1) - mean * mean).clamp(min=0)
+        with torch.no_grad():
+            rate = (count > 1).to(mean.dtype) * norm.momentum
+            norm.running_mean.lerp_(mean, rate)
+            norm.running_var.lerp_(variance * (count / (count - 1).clamp(min=1)), rate)
+    scale = norm.weight * (variance + norm.eps).rsqrt()
+    return scale, norm.bias - mean * scale
+
+
+def without_autocast(like: Tensor) -> AbstractContextManager[object]:
+    """Keep a caller's autocast away from sums that need float32."""
+    kind = like.device.type
+    active = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if active else nullcontext()

@@ -1,0 +1,61 @@
+"""One way to run a kernel, whatever kind of array holds the data."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from boxwright.errors import InputError
+from boxwright.ops import cpu
+
+Data: TypeAlias = Any  # a NumPy array or a PyTorch tensor, on any device
+
+
+def is_tensor(data: Data) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(data, torch.Tensor)
+
+
+def uses_triton(data: Data) -> bool:
+    return is_tensor(data) and data.device.type != "cpu"
+
+
+def namespace(data: Data) -> Any:
+    """`torch` for a tensor, else `numpy`."""
+    return sys.modules["torch"] if is_tensor(data) else np
+
+
+def as_floats(*inputs: Data) -> list[Data]:
+    """The inputs as one kind of array, in float64 if any has it and else in float32."""
+    device = next((data.device for data in inputs if is_tensor(data)), None)
+    arrays: list[Data] = [data if is_tensor(data) else np.asarray(data) for data in inputs]
+    if device is None:
+        dtype = np.result_type(np.float32, *arrays)
+        return [np.ascontiguousarray(data, dtype) for data in arrays]
+    torch = sys.modules["torch"]
+    arrays = [data if is_tensor(data) else torch.tensor(data.copy()) for data in arrays]
+    dtype = torch.float64 if any(a.dtype == torch.float64 for a in arrays) else torch.float32
+    return [data.to(device, dtype).contiguous() for data in arrays]
+
+
+def require_rows(name: str, data: Data, columns: int) -> None:
+    if data.ndim != 2 or data.shape[1] < columns:
+        raise InputError(f"{name} must have shape (N, {columns}), not {tuple(data.shape)}")
+
+
+def empty(like: Data, shape: tuple[int, ...], dtype: str | None = None) -> Data:
+    """An unfilled array of the same kind, on the same device."""
+    xp = namespace(like)
+    kind = like.dtype if dtype is None else getattr(xp, dtype)
+    return like.new_empty(shape, dtype=kind) if is_tensor(like) else np.empty(shape, kind)
+
+
+def run(kernel: str, *arguments: Any) -> None:
+    """Run the named kernel where its first argument lives. Arrays must be contiguous."""
+    if uses_triton(arguments[0]):
+        from boxwright.ops import gpu
+
+        with sys.modules["torch"].cuda.device_of(arguments[0]):
+            getattr(gpu, kernel)(*arguments)
+    else:
+        getattr(cpu, kernel)(*(a.detach().numpy() if is_tensor(a) else a for a in arguments))

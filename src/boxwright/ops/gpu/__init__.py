@@ -1,0 +1,22 @@
+"""The GPU kernels, in Triton. `ops.cpu` has the same functions with the same arguments.
+
+No launch reads a value back to the host, so all of them can be captured in a CUDA graph. Counts
+that change from call to call are not specialised on, so that each kernel compiles once.
+"""
+
+from boxwright.ops.gpu.boxes import iou_aligned, iou_gradients, iou_pairwise, points_in_boxes
+from boxwright.ops.gpu.nms import suppress
+from boxwright.ops.gpu.peaks import draw_peaks
+from boxwright.ops.gpu.pillars import group_points, pool_max, pool_max_gradient
+
+__all__ = [
+    "draw_peaks",
+    "group_points",
+    "iou_aligned",
+    "iou_gradients",
+    "iou_pairwise",
+    "points_in_boxes",
+    "pool_max",
+    "pool_max_gradient",
+    "suppress",
+]

@@ -1,0 +1,40 @@
+"""`ops.formulas`, compiled by Triton from the same source."""
+
+from types import FunctionType
+from typing import Any, TypeAlias
+
+import triton
+import triton.language as tl
+
+from boxwright.ops import formulas
+
+# Triton looks up the names in a kernel's annotations, and allows only what is its own.
+Value: TypeAlias = tl.tensor
+
+_scope: dict[str, Any] = {"__name__": __name__, "xp": tl, "Real": Value, "Box": Value}
+for _name, _function in vars(formulas).items():
+    if isinstance(_function, FunctionType) and _function.__module__ == formulas.__name__:
+        _scope[_name] = triton.jit(FunctionType(_function.__code__, _scope))
+
+contains, within = _scope["contains"], _scope["within"]
+iou, iou_gradient = _scope["iou"], _scope["iou_gradient"]
+make_box, gaussian = _scope["make_box"], _scope["gaussian"]
+
+
+@triton.jit
+def load_box(row: Value, mask: Value, FLAT: tl.constexpr) -> Value:
+    """The boxes that start at the pointers `row`. A flat box has z = 0 and height 1."""
+    x, y = tl.load(row, mask, 0.0), tl.load(row + 1, mask, 0.0)
+    if FLAT:
+        z = tl.full(x.shape, 0, x.dtype)
+        height = z + 1
+    else:
+        z, height = tl.load(row + 2, mask, 0.0), tl.load(row + 5, mask, 0.0)
+    size = tl.load(row + 3, mask, 0.0), tl.load(row + 4, mask, 0.0), height
+    return make_box(x, y, z, size, tl.load(row + 6, mask, 0.0))
+
+
+@triton.jit
+def lanes(block: Value, SIZE: tl.constexpr) -> Value:
+    """The 64-bit indices of a block."""
+    return block.to(tl.int64) * SIZE + tl.arange(0, SIZE)

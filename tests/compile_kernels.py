@@ -1,0 +1,49 @@
+"""Compile for sm_90 every kernel that the product launches, with the arguments that it really gets.
+
+Run as a program, since Triton cannot compile in a process that has its interpreter switched on.
+Prints the name of each kernel compiled.
+"""
+
+import numpy as np
+import torch
+import triton
+from support import SMALL_NETWORK, random_batch
+from triton.backends.compiler import GPUTarget
+
+from boxwright import ops
+from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.ops.nms import suppress
+
+
+class AbsentH100:
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", 90, 32)
+
+
+def compile_only(self, *arguments, warmup, **options):
+    assert launch(self, *arguments, warmup=True, **options).asm["cubin"]
+    print(self.fn.__name__)
+
+
+triton.runtime.driver.set_active(AbsentH100())
+launch, triton.JITFunction.run = triton.JITFunction.run, compile_only
+
+model = CenterPoint(SMALL_NETWORK, 5).to("meta")
+batch = [tensor.to("meta") for tensor in random_batch(np.random.default_rng(0))]
+for dtype in torch.float32, torch.bfloat16:
+    sum(model.train().losses(*batch, dtype=dtype).values()).backward()
+    model.eval()(batch[0], dtype)
+for dtype in torch.float32, torch.float64:
+    boxes = torch.empty(5000, 7, device="meta", dtype=dtype, requires_grad=True)
+    for iou in ops.iou_bev, ops.iou_3d:
+        iou(boxes, boxes)
+        iou(boxes, boxes, aligned=True).sum().backward()
+    ops.points_in_boxes(boxes, boxes)
+    for circle in False, True:
+        suppress(boxes[None], boxes[None, :, 0] > 0, boxes[0, :1], 1, circle)

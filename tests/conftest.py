@@ -1,0 +1,86 @@
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import TINY
+
+from boxwright.data.simulator.kitti import simulate_kitti
+from boxwright.engine.recipe import load_recipe
+from boxwright.engine.trainer import train
+from boxwright.ops import dispatch
+
+ROOT = Path(__file__).parents[1]
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.keywords and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=["numba", "interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Each way that a kernel can run. Triton's interpreter stands in where there is no GPU."""
+    if request.param == "interpreter":
+        if torch.cuda.is_available() or not importlib.util.find_spec("triton"):
+            pytest.skip("the interpreter is used where there is Triton and no GPU")
+        monkeypatch.setattr(dispatch, "uses_triton", dispatch.is_tensor)
+    with np.errstate(all="ignore"):
+        yield "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def rng():
+    torch.manual_seed(0)
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def vectors():
+    folder = Path(os.environ.get("BOXWRIGHT_VECTORS", ROOT / "tests/vectors"))
+    return lambda name: dict(np.load(folder / f"{name}.npz", allow_pickle=False))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    def find(name):
+        path = Path(os.environ.get("BOXWRIGHT_DATA", ROOT.parent / "shared/data")) / name
+        if not path.exists():
+            pytest.skip(f"{name} is not in the folder that BOXWRIGHT_DATA names")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def streets(tmp_path_factory):
+    """A small simulated dataset. Tests that change files use `copy`."""
+    root = tmp_path_factory.mktemp("streets")
+    simulate_kitti(root, train=6, val=3, seed=1)
+    return root
+
+
+@pytest.fixture
+def copy(streets, tmp_path):
+    return Path(shutil.copytree(streets, tmp_path / "data"))
+
+
+@pytest.fixture(scope="session")
+def model_file(streets, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    train(load_recipe("centerpoint-kitti-small", TINY), streets, out, device="cpu")
+    return out / "model.safetensors"

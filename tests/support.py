@@ -1,0 +1,77 @@
+"""Inputs and slow, plain twins that several test files share."""
+
+import numpy as np
+import shapely
+import torch
+from shapely import affinity
+
+from boxwright.models.centerpoint.config import (
+    CenterPointConfig,
+    DecodeConfig,
+    LossConfig,
+    NeckConfig,
+)
+
+# Turns a built-in recipe into one that trains in a second.
+TINY = [
+    "model.pillar_size=0.8",
+    "model.encoder_channels=[8]",
+    "model.head_channels=8",
+    "model.neck={channels=[8, 8], strides=[2, 2], depths=[0, 0], resampled_channels=8}",
+    "model.decode.min_score=0.01",
+    "train.epochs=2",
+    "train.batch_size=2",
+]
+
+# Small, but with every part: two encoder layers, three resamplings, uneven groups, velocity.
+SMALL_NETWORK = CenterPointConfig(
+    groups=(("a",), ("b", "c")),
+    point_range=(-8.0, -12.0, -3.0, 8.0, 12.0, 3.0),
+    pillar_size=0.5,
+    encoder_channels=(8, 16),
+    head_channels=8,
+    double_angle=True,
+    loss=LossConfig(box_radius=1),
+    neck=NeckConfig((8, 16, 16), (2, 2, 2), (1, 1, 1), 8),
+    decode=DecodeConfig(min_score=0.01, candidates=20, keep=7),
+)
+
+
+def random_boxes(rng, count, spread=4.0):
+    centres = rng.uniform(-1, 1, (count, 3)) * [spread, spread, 1]
+    return np.column_stack([centres, rng.uniform(0.3, 6, (count, 3)), rng.uniform(-7, 7, count)])
+
+
+def random_batch(rng, frames=2, points=600, slots=8):
+    """A padded batch for SMALL_NETWORK, with some points and boxes out of range."""
+    cloud = rng.uniform(-1, 1, (frames, points, 5)) * [9, 13, 3, 1, 1]
+    cloud[0, points * 2 // 3 :] = np.nan
+    boxes = np.hstack([random_boxes(rng, frames * slots, 9), rng.normal(size=(frames * slots, 2))])
+    labels = torch.tensor(rng.integers(-1, 3, (frames, slots)))
+    return torch.tensor(cloud).float(), torch.tensor(boxes).float().view(frames, slots, 9), labels
+
+
+def polygon_iou(a, b, volume=False):
+    """The IoU of two boxes by polygon clipping in float64, centred on the first."""
+    a, b = np.asarray(a, float), np.asarray(b, float)
+
+    def footprint(box):
+        outline = shapely.box(-box[3] / 2, -box[4] / 2, box[3] / 2, box[4] / 2)
+        turned = affinity.rotate(outline, box[6], origin=(0, 0), use_radians=True)
+        return affinity.translate(turned, *(box[:2] - a[:2]))
+
+    # Snapped to a grid, the overlay is safe on edges that coincide but for rounding.
+    shared = shapely.intersection(footprint(a), footprint(b), grid_size=1e-10).area
+    sizes = a[3] * a[4], b[3] * b[4]
+    if volume:
+        top, bottom = min(a[2] + a[5] / 2, b[2] + b[5] / 2), max(a[2] - a[5] / 2, b[2] - b[5] / 2)
+        shared, sizes = shared * max(top - bottom, 0), (sizes[0] * a[5], sizes[1] * b[5])
+    return shared / (sum(sizes) - shared)
+
+
+def tensor(values, device, dtype=torch.float32):
+    return torch.tensor(np.asarray(values), dtype=dtype, device=device)
+
+
+def array(values):
+    return values.detach().cpu().numpy()

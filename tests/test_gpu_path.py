@@ -1,0 +1,151 @@
+"""The GPU path: what can be proved without a GPU, and then what needs one."""
+
+import copy
+import os
+import re
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from support import SMALL_NETWORK, random_batch
+from torch.overrides import TorchFunctionMode
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import boxwright
+from boxwright.engine.recipe import TrainConfig
+from boxwright.engine.replay import replayed
+from boxwright.engine.step import TrainStep
+from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.layers import frozen
+
+pytest.importorskip("triton")
+
+
+def test_every_kernel_compiles_for_sm_90():
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    script = Path(__file__).with_name("compile_kernels.py")
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    sources = (Path(boxwright.__file__).parent / "ops/gpu").glob("*.py")
+    launched = {
+        name
+        for path in sources
+        for name in re.findall(r"^ +(_\w+)\[.*\]\(", path.read_text(), re.M)
+    }
+    assert set(done.stdout.split()) == launched
+
+
+class OnDeviceOnly(TorchDispatchMode):
+    """Meta tensors have no values, so reading one fails by itself. This also refuses host tensors,
+    whose upload would wait and could not be captured.
+    """
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        tensors = [t for t in tree_leaves((arguments, options)) if isinstance(t, torch.Tensor)]
+        if any(tensor.device.type != "meta" for tensor in tensors):
+            raise RuntimeError(f"{function} takes a host tensor")
+        return function(*arguments, **(options or {}))
+
+
+class NoPythonData(TorchFunctionMode):
+    """Refuses the other way to upload: a tensor or an index made from Python values."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        name = function.__name__
+        index = arguments[1] if name in ("__getitem__", "__setitem__") else ()
+        by_list = any(isinstance(i, list) for i in (index if type(index) is tuple else [index]))
+        if by_list or name in ("tensor", "as_tensor", "new_tensor"):
+            raise RuntimeError(f"{name} uploads Python values")
+        return function(*arguments, **(options or {}))
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The real launchers run, and only the launch itself is recorded in place of being made."""
+    from boxwright.ops.gpu import formulas
+
+    names = []
+    monkeypatch.setattr(
+        type(formulas.lanes), "run", lambda k, *_, **__: names.append(k.fn.__name__)
+    )
+    return names
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_steps_never_wait_for_the_host(dtype, launches, rng):
+    model, batch = CenterPoint(SMALL_NETWORK, 5), [t.to("meta") for t in random_batch(rng)]
+    detect = frozen(model, dtype).to("meta")
+    step = TrainStep(model.to("meta"), TrainConfig(), 10, dtype)
+    with OnDeviceOnly(), NoPythonData():
+        step(*batch)
+        found = detect(batch[0], dtype)
+    assert found.boxes.shape == (2, 14, 9)
+    assert {"_locate", "_pool", "_route", "_draw", "_mark", "_sweep"} <= set(launches)
+
+
+@pytest.mark.parametrize(
+    "waits",
+    [
+        lambda x: x.sum().item(),
+        lambda x: x[x > 0],
+        lambda x: x.nonzero(),
+        lambda x: x.cpu(),
+        lambda x: x + torch.ones(3).to(x.device),
+        lambda x: x[[0, 2]],
+        lambda x: torch.tensor([1.0], device=x.device),
+    ],
+)
+def test_that_proof_catches_waiting(waits):
+    x = torch.empty(3, device="meta")
+    with OnDeviceOnly(), NoPythonData(), pytest.raises((RuntimeError, NotImplementedError)):
+        waits(x)
+
+
+def without_waiting(function, *inputs):
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        return function(*inputs)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def changing_batches(rng):
+    """(whether both shapes have been captured by now, a new batch), in two alternating shapes."""
+    for number in range(8):
+        yield number >= 4, [t.cuda() for t in random_batch(rng, points=512 << number % 2)]
+
+
+@pytest.mark.gpu
+def test_the_replayed_training_step_is_the_eager_one(rng, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    model = CenterPoint(SMALL_NETWORK, 5).cuda()
+    eager, graphed = (
+        TrainStep(copy.deepcopy(model), TrainConfig(), 8, torch.float32) for _ in "ab"
+    )
+    replay = replayed(graphed, torch.device("cuda"))
+    for warm, batch in changing_batches(rng):
+        # Adam magnifies rounding in tiny gradients, so each step starts from the same weights.
+        graphed.model.load_state_dict(eager.model.state_dict())
+        results = [without_waiting(f, *batch) if warm else f(*batch) for f in (eager, replay)]
+        assert_close(results[0][0], results[1][0], rtol=1e-3, atol=1e-4)
+        assert_close(graphed.state, eager.state, rtol=1e-2, atol=1e-4)
+        weights = [
+            torch.nn.utils.parameters_to_vector(s.model.parameters()) for s in (eager, graphed)
+        ]
+        assert (weights[0] - weights[1]).abs().mean() < 1e-5
+    assert graphed.state["steps"] == 8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_replayed_inference_step_is_the_eager_one(dtype, rng):
+    eager = partial(frozen(CenterPoint(SMALL_NETWORK, 5), dtype).cuda(), dtype=dtype)
+    replay = replayed(eager, torch.device("cuda"))
+    for warm, (points, _, _) in changing_batches(rng):
+        results = [without_waiting(f, points) if warm else f(points) for f in (replay, eager)]
+        assert_close(*map(list, results), rtol=1e-3, atol=1e-3)

@@ -1,0 +1,178 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from support import TINY
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.testing import assert_close
+
+import boxwright as bw
+from boxwright.engine import trainer
+from boxwright.engine.batches import Batches
+from boxwright.engine.recipe import load_recipe
+from boxwright.engine.run_folder import RunFolder
+
+
+def train(data, out, *changes, **options):
+    recipe = load_recipe("centerpoint-kitti-small", [*TINY, *changes])
+    return trainer.train(recipe, data, out, device="cpu", **options)
+
+
+def interrupt(data, out, monkeypatch, **options):
+    """Start a run that saves after every step, and stop it before its fifth."""
+    whole = Batches.__getitem__
+
+    def until_four(batches, step):
+        if step == 4:
+            raise KeyboardInterrupt
+        return whole(batches, step)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trainer, "_interval", lambda *_: -1)
+        patch.setattr(Batches, "__getitem__", until_four)
+        train(data, out, **options)
+
+
+def test_it_learns_to_find_cars(copy, tmp_path):
+    (copy / "ImageSets/val.txt").write_text((copy / "ImageSets/train.txt").read_text())
+    changes = "model.pillar_size=0.4", "train.epochs=120", "train.learning_rate=0.02"
+    widths = "model.head_channels=16", "model.neck.channels=[16, 32]", "model.neck.depths=[1, 1]"
+    train(copy, tmp_path, *changes, *widths, "augment={rotation=0, mirror_y=0, scale=[1, 1]}")
+    detector, overlaps = bw.load(tmp_path, "cpu"), []
+    for frame in bw.open_dataset(copy):
+        cars, found = frame.boxes.relabelled(["Car"]), detector.detect(frame)
+        overlaps.extend(bw.ops.iou_3d(cars, found[found.scores > 0.2]).max(1, initial=0))
+    assert np.median(overlaps) > 0.7
+
+
+def test_an_interrupted_run_ends_with_the_same_weights(
+    streets, model_file, tmp_path, monkeypatch, capsys
+):
+    interrupt(streets, tmp_path, monkeypatch)
+    for changes, options, cause in (["train.epochs=3"], {}, "recipe"), ([], {"seed": 1}, "seed"):
+        with pytest.raises(bw.InputError, match=f"unfinished run that differs in its {cause}"):
+            train(streets, tmp_path, *changes, **options)
+    train(streets, tmp_path, workers=1)
+    assert "from step 4" in capsys.readouterr().err
+    assert_close(load_file(tmp_path / "model.safetensors"), load_file(model_file), rtol=0, atol=0)
+    assert RunFolder(tmp_path).finished
+
+
+def test_a_finished_model_stays_until_its_forced_replacement_is_whole(
+    streets, model_file, tmp_path, monkeypatch
+):
+    model = tmp_path / "model.safetensors"
+    shutil.copy(model_file, model)
+    with pytest.raises(bw.InputError, match=r"finished run.*--force"):
+        train(streets, tmp_path, seed=1)
+    interrupt(streets, tmp_path, monkeypatch, seed=1, force=True)
+    assert model.read_bytes() == model_file.read_bytes()
+    train(streets, tmp_path, seed=1, force=True)
+    assert model.read_bytes() != model_file.read_bytes()
+
+
+def test_a_torn_checkpoint_is_named(streets, tmp_path):
+    RunFolder(tmp_path).checkpoint.write_bytes(b"torn")
+    with pytest.raises(bw.InputError, match=r"checkpoint\.safetensors: not a model.*--force"):
+        train(streets, tmp_path)
+    assert train(streets, tmp_path, force=True)
+
+
+def test_one_folder_takes_one_run_at_a_time(streets, tmp_path):
+    with RunFolder(tmp_path).claimed(), pytest.raises(bw.InputError, match="another process"):
+        train(streets, tmp_path)
+
+
+def test_tensorboard_gets_losses_and_scores(streets, tmp_path):
+    train(streets, tmp_path, "train.validate_every=1")
+    events = EventAccumulator(str(RunFolder(tmp_path).logs)).Reload()
+    assert [event.step for event in events.Scalars("val/Car/3d")] == [3, 6]
+    assert events.Scalars("train/loss")[0].value > 0
+
+
+def test_a_diverged_run_stops_and_leaves_no_model(streets, tmp_path):
+    with pytest.raises(bw.InputError, match=r"not finite \d+ times in a row"):
+        train(streets, tmp_path, "train.learning_rate=1e9", "train.epochs=30")
+    assert not RunFolder(tmp_path).model.exists()
+
+
+@pytest.mark.parametrize("name", ["calib/000008.txt", "label_2/000008.txt", "velodyne/000008.bin"])
+def test_a_broken_validation_frame_fails_before_the_first_step(name, copy, tmp_path, monkeypatch):
+    (copy / "training" / name).unlink()
+    monkeypatch.delattr(Batches, "__getitem__")
+    with pytest.raises(bw.InputError, match=name):
+        train(copy, tmp_path / "run")
+
+
+def test_a_bad_file_met_by_a_worker_gives_the_plain_message(copy, tmp_path):
+    (copy / "training/velodyne/000003.bin").write_bytes(bytes(7))
+    with pytest.raises(bw.InputError, match=r"^\S*000003\.bin: 7 bytes"):
+        train(copy, tmp_path / "run", "augment.paste={}", workers=1)
+
+
+def test_without_split_lists_all_frames_train(copy, tmp_path, capsys):
+    shutil.rmtree(copy / "ImageSets")
+    assert train(copy, tmp_path / "run") is None
+    notes = capsys.readouterr().err
+    assert "all 9 frames" in notes and str(copy / "ImageSets/val.txt") in notes
+
+
+def test_one_frame_and_an_empty_validation_split(copy, tmp_path, capsys):
+    (copy / "ImageSets/train.txt").write_text("000000\n")
+    (copy / "ImageSets/val.txt").write_text("")
+    assert train(copy, tmp_path / "run", "train.batch_size=4") is None
+    assert "validation is skipped" in capsys.readouterr().err
+    assert RunFolder(tmp_path / "run").finished
+
+
+def test_empty_and_unlabelled_frames(copy, tmp_path, capsys):
+    for name in (
+        "label_2/000000.txt",
+        "velodyne/000001.bin",
+        "label_2/000006.txt",
+        "velodyne/000007.bin",
+    ):
+        (copy / "training" / name).write_bytes(b"")
+    (copy / "training/label_2/000002.txt").unlink()
+    assert train(copy, tmp_path / "run", "train.batch_size=1")
+    notes = capsys.readouterr().err
+    assert "000002.txt" in notes and "step 10/10" in notes and "Skipped" not in notes
+
+
+def test_labels_of_other_classes_are_refused(streets, tmp_path):
+    with pytest.raises(bw.InputError, match=r"no training label is of a class .*\(Boat\)"):
+        train(streets, tmp_path, 'model.groups=[["Boat"]]', "augment.paste={}", "data.aliases={}")
+
+
+def test_detect_takes_frames_arrays_and_tensors(model_file, streets):
+    detector, frame = bw.load(model_file), bw.open_dataset(streets)[0]
+    boxes = detector.detect(frame)
+    assert len(boxes) and (np.diff(boxes.scores) <= 0).all()
+    assert boxes.classes == ("Car", "Pedestrian", "Cyclist")
+    with_nan = np.vstack([frame.points, np.full((9, 4), np.nan)])
+    for points in frame.points, torch.tensor(frame.points), with_nan:
+        np.testing.assert_allclose(detector.detect(points).geometry, boxes.geometry, atol=1e-4)
+    assert len(detector.detect(np.empty((0, 4)))) == 0
+    with pytest.raises(bw.InputError, match="x, y, z, intensity"):
+        detector.detect(np.ones((9, 5)))
+
+
+def test_files_that_are_not_models(model_file, tmp_path):
+    path, tensors = tmp_path / "other.safetensors", load_file(model_file)
+    with safe_open(model_file, "pt") as file:
+        metadata = file.metadata()
+    writers = {
+        "cut off": lambda: path.write_bytes(model_file.read_bytes()[:-9]),
+        "not a model file": lambda: torch.save(tensors, path),
+        "not a Boxwright model": lambda: save_file(tensors, path),
+        "has format 2": lambda: save_file(tensors, path, {"boxwright": json.dumps({"format": 2})}),
+        "do not fit": lambda: save_file({"x": torch.ones(1)}, path, metadata),
+    }
+    for message, write in writers.items():
+        write()
+        with pytest.raises(bw.InputError, match=rf"other\.safetensors: .*{message}"):
+            bw.load(path)
