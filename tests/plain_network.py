@@ -38,7 +38,7 @@ class PlainBranches(nn.Module):
         fast, groups = self.fast, []
         hidden = fast.norm(functional.conv2d(features, kernel(fast.hidden), padding=1).flatten(2))
         inputs = iter(hidden.relu().unflatten(2, features.shape[2:]).split(features.shape[1], 1))
-        for weights, biases in zip(fast.weight, fast.bias, strict=True):
+        for weights, biases in zip(fast.weight * fast.gain, fast.bias, strict=True):
             branches = zip(weights.split(self.widths), biases.split(self.widths), strict=True)
             maps = [functional.conv2d(next(inputs), kernel(w), b, padding=1) for w, b in branches]
             groups.append(torch.cat(maps, dim=1).flatten(2))

@@ -82,7 +82,9 @@ def test_steps_never_wait_for_the_host(dtype, launches, rng):
     detect = frozen(model, dtype).to("meta")
     step = TrainStep(model.to("meta"), TrainConfig(), 10, dtype)
     with OnDeviceOnly(), NoPythonData():
-        step(*batch)
+        for training in True, False:
+            model.train(training)
+            step(*batch)
         found = detect(batch[0], dtype)
     assert found.boxes.shape == (2, 14, 9)
     assert {"_locate", "_pool", "_route", "_draw", "_mark", "_sweep"} <= set(launches)

@@ -56,7 +56,7 @@ def test_the_encoder_is_the_published_one(channels, training, device, rng):
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("shape", [(7, 5), (1, 6), (2, 1)])
 def test_sparse_branches_are_the_dense_ones(shape, training, rng):
-    fast = unsettled(SparseBranches(4, 3, [2, 1, 3])).double().train(training)
+    fast = unsettled(SparseBranches(4, 3, [2, 1, 3], gain=0.5)).double().train(training)
     nn.init.normal_(fast.bias)
     plain = PlainBranches(fast, [2, 1, 3]).train(training)
     x, y = (t.requires_grad_() for t in torch.randn(2, 4, *shape).double().repeat(2, 1, 1, 1, 1))

@@ -82,6 +82,11 @@ def test_a_torn_checkpoint_is_named(streets, tmp_path):
     assert train(streets, tmp_path, force=True)
 
 
+def test_norm_statistics_stop_changing_when_the_recipe_says(streets, tmp_path):
+    train(streets, tmp_path, "train.batch_norm_until=0.5")
+    assert load_file(tmp_path / "model.safetensors")["head.shared.norm.num_batches_tracked"] == 3
+
+
 def test_one_folder_takes_one_run_at_a_time(streets, tmp_path):
     with RunFolder(tmp_path).claimed(), pytest.raises(bw.InputError, match="another process"):
         train(streets, tmp_path)

@@ -33,6 +33,7 @@ class TrainConfig(Settings, frozen=True):
     warmup: Share = 0.4
     weight_decay: NonNegative = 0.01
     clip_norm: Positive = 10.0
+    batch_norm_until: Share = 1.0
     precision: Precision = "auto"
     validate_every: Count = 0
 

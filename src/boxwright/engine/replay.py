@@ -1,5 +1,8 @@
-"""Running a step as a CUDA graph."""
+"""Running a step over and over: as a CUDA graph, or on a CPU with its memory kept."""
 
+import ctypes
+import os
+import platform
 from collections.abc import Callable, Sequence
 
 import torch
@@ -14,7 +17,22 @@ def replayed(step: Step, device: torch.device) -> Step:
     The step must not wait for the host, and must change its state only in place. Each call runs it
     exactly once. The inputs may be on any device.
     """
-    return _Graphs(step, device) if device.type == "cuda" else step
+    if device.type == "cuda":
+        return _Graphs(step, device)
+    _keep_freed_memory()
+    return step
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, as PyTorch does on a GPU, unless the user has tuned it.
+
+    By default it unmaps each freed feature map, and faulting the pages in again takes a quarter to
+    a half of a step.
+    """
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
+        mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, 2**31 - 1)
 
 
 class _Graphs:

@@ -122,6 +122,9 @@ class _Trainer:
         figures: list[Tensor] = []
         with SummaryWriter(str(self.run.logs), purge_step=start + 1) as board:
             for done, batch in enumerate(progress(stream, "Training", total, start), start + 1):
+                if self.step.model.training and done > config.batch_norm_until * total:
+                    self.step.model.eval()
+                    advance = replayed(self.step, self.device)  # the old graphs no longer apply
                 figures.extend(advance(*batch))
                 epoch, now = batches.epochs_after(done), time.monotonic()
                 if done % _LOG_EVERY == 0 or done == total:

@@ -1,6 +1,5 @@
 """Peak radii and the focal loss, for detectors that find objects on a heat map."""
 
-import torch
 from torch import Tensor
 
 HEAT_BIAS = -2.19  # the last convolution starts at a probability of 0.1
@@ -24,6 +23,6 @@ def focal_terms(logits: Tensor, heat: Tensor, peaks: Tensor) -> tuple[Tensor, Te
     """
     # In either 16-bit type the upper limit would round to 1.
     p = logits.float().sigmoid().clamp(1e-4, 1 - 1e-4)
-    background = -((1 - heat).square() * p).square() * torch.log1p(-p)
+    background = -((1 - heat).square() * p).square() * (1 - p).log()
     found = p.flatten(1).gather(1, peaks)
     return background.sum((0, 2, 3)), -(1 - found).square() * found.log()

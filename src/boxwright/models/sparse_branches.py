@@ -18,13 +18,19 @@ from boxwright.models.layers import norm_as_affine, without_autocast
 
 
 class SparseBranches(nn.Module):
-    """For each of `groups` groups, one branch of `channels` hidden channels for each width."""
+    """For each of `groups` groups, one branch of `channels` hidden channels for each width.
+
+    The last convolution's weights are multiplied by `gain`.
+    """
 
     owner: Tensor
     lag: Tensor
 
-    def __init__(self, channels: int, groups: int, widths: Sequence[int]) -> None:
+    def __init__(
+        self, channels: int, groups: int, widths: Sequence[int], gain: float = 1.0
+    ) -> None:
         super().__init__()
+        self.gain = gain
         hidden, outputs = groups * len(widths) * channels, sum(widths)
         deviation = (2 / (9 * channels)) ** 0.5  # Kaiming's
         # Kernels are stored as (output, tap, input), with the nine taps in reading order.
@@ -57,7 +63,7 @@ class SparseBranches(nn.Module):
             hidden = hidden * inside[..., 1:4, 1:4].reshape(groups, -1, 1).to(self.weight.dtype)
             last = (self.weight[:, :, :, None] * self.owner[:, None, :, None]).flatten(2)
             hidden = hidden.view(groups, frames * count, last.shape[2])
-            out = torch.baddbmm(self.bias[:, None], hidden, last.mT)
+            out = torch.baddbmm(self.bias[:, None], hidden, last.mT, alpha=self.gain)
         return out.view(groups, frames, count, self.bias.shape[1]).transpose(0, 1)
 
     def _moments(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:

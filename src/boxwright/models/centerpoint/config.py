@@ -49,6 +49,7 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True):
     stride: Size = 4
     encoder_channels: Sizes = (32, 64)
     head_channels: Size = 64
+    box_gain: Positive = 1.0
     velocity: bool = True
     double_angle: bool = False
     neck: NeckConfig = NeckConfig()

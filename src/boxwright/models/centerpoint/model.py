@@ -26,7 +26,9 @@ class CenterPoint(nn.Module):
         coder = Coder(config.map_grid, config.velocity, config.double_angle)
         self.encoder = PillarEncoder(point_fields, config.encoder_channels, config.pillar_grid)
         self.neck = Neck(self.encoder.out_channels, config.neck, config.stride)
-        self.head = CenterHead(self.neck.out_channels, config.head_channels, sizes, coder.widths)
+        self.head = CenterHead(
+            self.neck.out_channels, config.head_channels, sizes, coder.widths, config.box_gain
+        )
         self.criterion = Criterion(sizes, coder, config.loss)
         self.decoder = Decoder(sizes, coder, config.decode)
 

@@ -125,7 +125,12 @@ class CenterHead(nn.Module):
     membership: Tensor
 
     def __init__(
-        self, inputs: int, channels: int, group_sizes: Sequence[int], widths: Sequence[int]
+        self,
+        inputs: int,
+        channels: int,
+        group_sizes: Sequence[int],
+        widths: Sequence[int],
+        gain: float = 1.0,
     ) -> None:
         super().__init__()
         groups, classes = len(group_sizes), sum(group_sizes)
@@ -134,7 +139,7 @@ class CenterHead(nn.Module):
         self.heat = nn.Conv2d(channels, classes, 3)  # each class reads its own group's channels
         assert self.heat.bias is not None
         nn.init.constant_(self.heat.bias, HEAT_BIAS)
-        self.boxes = SparseBranches(channels, groups, widths)
+        self.boxes = SparseBranches(channels, groups, widths, gain)
         self.register_buffer("membership", group_membership(group_sizes), persistent=False)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
