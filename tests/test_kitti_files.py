@@ -75,6 +75,7 @@ def test_files_as_people_save_them(name, resave, copy):
     ("row", "message"),
     [
         (CAR[:-4], "has 15 fields.*this one has 14"),
+        (CAR.replace("20.0", "2 0.0"), "has 15 fields.*this one has 16"),
         (CAR.replace(" ", ","), "separated by spaces"),
         (CAR.replace("20.0", "20,0"), "'20,0'"),
         (CAR.replace("20.0", "nan"), "'nan' is not a finite number"),

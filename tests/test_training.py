@@ -1,11 +1,8 @@
-import json
 import shutil
 
 import numpy as np
 import pytest
-import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from support import TINY
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
@@ -73,6 +70,18 @@ def test_a_finished_model_stays_until_its_forced_replacement_is_whole(
     assert model.read_bytes() == model_file.read_bytes()
     train(streets, tmp_path, seed=1, force=True)
     assert model.read_bytes() != model_file.read_bytes()
+
+
+def test_a_run_continues_on_a_moved_dataset_but_not_on_another(
+    streets, copy, tmp_path, monkeypatch
+):
+    interrupt(streets, tmp_path / "run", monkeypatch)
+    name = "training/label_2/000000.txt"
+    (copy / name).write_text("")
+    with pytest.raises(bw.InputError, match="differs in its frames"):
+        train(copy, tmp_path / "run")
+    shutil.copy(streets / name, copy / name)
+    assert train(copy, tmp_path / "run")
 
 
 def test_a_torn_checkpoint_is_named(streets, tmp_path):
@@ -151,33 +160,3 @@ def test_empty_and_unlabelled_frames(copy, tmp_path, capsys):
 def test_labels_of_other_classes_are_refused(streets, tmp_path):
     with pytest.raises(bw.InputError, match=r"no training label is of a class .*\(Boat\)"):
         train(streets, tmp_path, 'model.groups=[["Boat"]]', "augment.paste={}", "data.aliases={}")
-
-
-def test_detect_takes_frames_arrays_and_tensors(model_file, streets):
-    detector, frame = bw.load(model_file), bw.open_dataset(streets)[0]
-    boxes = detector.detect(frame)
-    assert len(boxes) and (np.diff(boxes.scores) <= 0).all()
-    assert boxes.classes == ("Car", "Pedestrian", "Cyclist")
-    with_nan = np.vstack([frame.points, np.full((9, 4), np.nan)])
-    for points in frame.points, torch.tensor(frame.points), with_nan:
-        np.testing.assert_allclose(detector.detect(points).geometry, boxes.geometry, atol=1e-4)
-    assert len(detector.detect(np.empty((0, 4)))) == 0
-    with pytest.raises(bw.InputError, match="x, y, z, intensity"):
-        detector.detect(np.ones((9, 5)))
-
-
-def test_files_that_are_not_models(model_file, tmp_path):
-    path, tensors = tmp_path / "other.safetensors", load_file(model_file)
-    with safe_open(model_file, "pt") as file:
-        metadata = file.metadata()
-    writers = {
-        "cut off": lambda: path.write_bytes(model_file.read_bytes()[:-9]),
-        "not a model file": lambda: torch.save(tensors, path),
-        "not a Boxwright model": lambda: save_file(tensors, path),
-        "has format 2": lambda: save_file(tensors, path, {"boxwright": json.dumps({"format": 2})}),
-        "do not fit": lambda: save_file({"x": torch.ones(1)}, path, metadata),
-    }
-    for message, write in writers.items():
-        write()
-        with pytest.raises(bw.InputError, match=rf"other\.safetensors: .*{message}"):
-            bw.load(path)

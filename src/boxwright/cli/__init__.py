@@ -22,6 +22,8 @@ app.command()(recipes.recipes)
 
 def main() -> None:
     """Run a command. A user's mistake prints one message and exits with 2."""
+    # A printed recipe is TOML, which is UTF-8 whatever the locale.
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     try:
         app(prog_name="boxwright")
     except (InputError, OSError) as error:

@@ -26,7 +26,7 @@ class Header(_Versioned, frozen=True):
     classes: tuple[str, ...]
     point_fields: tuple[str, ...]
     seed: int
-    frames: str  # a digest of the training frames' ids
+    frames: str  # a digest of the training frames' ids and labels
 
 
 def write_model(

@@ -1,5 +1,7 @@
 """Choosing the frames that a run trains and validates on."""
 
+import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from boxwright.console import note
@@ -29,6 +31,12 @@ def training_frames(data: Path, recipe: Recipe) -> tuple[Dataset, list[int]]:
         f"{data}: no training label is of a class in model.groups ({', '.join(classes)})",
     )
     return dataset, frames
+
+
+def frames_digest(dataset: Dataset, frames: Sequence[int]) -> str:
+    """Tells one training set from another by its ids and labels, wherever it is stored."""
+    labelled = [(dataset.ids[index], dataset.labels(index).text()) for index in frames]
+    return hashlib.sha256(repr(labelled).encode()).hexdigest()
 
 
 def validation_split(data: Path, recipe: Recipe, training: Dataset) -> Dataset | None:

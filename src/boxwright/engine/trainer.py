@@ -1,6 +1,5 @@
 """The training loop: from a recipe and a dataset to a model file."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +18,7 @@ from boxwright.engine.model_file import FORMAT, Header, read_model, write_model
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.replay import replayed
 from boxwright.engine.run_folder import RunFolder
-from boxwright.engine.splits import training_frames, validation_split
+from boxwright.engine.splits import frames_digest, training_frames, validation_split
 from boxwright.engine.step import TrainStep
 from boxwright.errors import InputError, require
 from boxwright.metrics.kitti import KittiScores, evaluate
@@ -47,8 +46,8 @@ def train(
     run.require_unfinished(force)
     dataset, frames = training_frames(data, recipe)
     validation = validation_split(data, recipe, dataset)
-    ids = hashlib.sha256(repr([dataset.ids[index] for index in frames]).encode()).hexdigest()
-    header = Header(FORMAT, recipe, recipe.model.classes, dataset.point_fields, seed, ids)
+    digest = frames_digest(dataset, frames)
+    header = Header(FORMAT, recipe, recipe.model.classes, dataset.point_fields, seed, digest)
 
     with run.claimed():
         model, state = _resume(run, header, force) or (_fresh_model(header), {})

@@ -25,6 +25,7 @@ def read_result_folder(dataset: KittiDataset, folder: Path) -> list[Rows]:
     if missing := [path for path in paths if not path.is_file()]:
         raise InputError(
             f"{missing[0]}: no such file. {len(missing)} of the {len(paths)} frames of split "
-            f"{dataset.split!r} have no result file; a frame with no boxes needs an empty one"
+            f"{dataset.split!r} have no result file. A frame with no boxes needs an empty one; "
+            "--split chooses other frames"
         )
     return [read_results(path) for path in paths]

@@ -47,7 +47,7 @@ class Rows:
 
 
 def read_labels(path: Path) -> Rows:
-    """Rows of 15 fields. A score after them is allowed, and left out."""
+    """Rows of 15 fields."""
     return _read(path, "label", SCORE)
 
 
@@ -60,13 +60,13 @@ def _read(path: Path, kind: str, columns: int) -> Rows:
     types, values = [], []
     for line, fields in read_rows(path):
         try:
-            if not columns < len(fields) <= 16:
+            if len(fields) != columns + 1:
                 raise ValueError(
                     f"a {kind} row has {columns + 1} fields separated by spaces"
                     f"{', the last a score' * (columns > SCORE)}; this one has {len(fields)}"
                 )
             types.append(spelling(fields[0]))
-            values.append(numbers(fields[1:])[:columns])
+            values.append(numbers(fields[1:]))
             if kind == "label" and types[-1] != DONT_CARE:
                 sizes = values[-1][HWL]
                 if min(sizes) <= 0 and sizes != [-1, -1, -1]:
