@@ -1,0 +1,36 @@
+"""The benchmarks compare like with like. Nothing is timed here."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import boxwright as bw
+from benchmarks import peers, plain, workloads
+from benchmarks.cases import CASES
+from boxwright.models.centerpoint.model import CenterPoint
+
+
+def test_the_peers_give_our_answers(rng):
+    pytest.importorskip("cv2")
+    pytest.importorskip("torchvision")
+    boxes, scores = torch.tensor(workloads.clustered(rng, 200)).float(), torch.rand(200)
+    assert_close(
+        peers.torchvision_iou(boxes, boxes), bw.ops.iou_bev(boxes, boxes), rtol=0, atol=1e-3
+    )
+    for nms in peers.opencv_nms, peers.torchvision_nms:
+        assert nms(boxes, scores, 0.2).tolist() == bw.ops.nms_rotated(boxes, scores, 0.2).tolist()
+
+
+@pytest.mark.parametrize("config", workloads.NETWORKS.values())
+def test_the_baseline_is_a_network_of_the_same_size(config):
+    models = plain.PlainCenterPoint(config, 5), CenterPoint(config, 5)
+    assert len({sum(p.numel() for p in model.parameters()) for model in models}) == 1
+
+
+def test_both_decoders_find_as_many_boxes(rng):
+    pytest.importorskip("cv2")
+    state, found = rng.bit_generator.state, []
+    for contender in CASES["decode-sparse"].values():
+        rng.bit_generator.state = state
+        found.append(contender(rng, torch.device("cpu"))())
+    assert (found[0].labels >= 0).sum() == sum(map(len, found[1])) > 30
