@@ -27,10 +27,11 @@ def test_the_baseline_is_a_network_of_the_same_size(config):
     assert len({sum(p.numel() for p in model.parameters()) for model in models}) == 1
 
 
-def test_both_decoders_find_as_many_boxes(rng):
-    pytest.importorskip("cv2")
-    state, found = rng.bit_generator.state, []
-    for contender in CASES["decode-sparse"].values():
-        rng.bit_generator.state = state
-        found.append(contender(rng, torch.device("cpu"))())
-    assert (found[0].labels >= 0).sum() == sum(map(len, found[1])) > 30
+def test_both_decoders_find_the_same_boxes(rng, monkeypatch):
+    pytest.importorskip("torchvision")
+    logits, codes = workloads.maps(rng, 1, dense=False)
+    logits += 1e-3 * torch.randn_like(logits)  # equal scores may be taken in any order
+    monkeypatch.setattr(workloads, "maps", lambda *_: (logits, codes))
+    monkeypatch.setattr(peers, "opencv_nms", peers.torchvision_nms)
+    ours, theirs = (make(rng, torch.device("cpu"))() for make in CASES["decode-sparse"].values())
+    assert_close(ours.boxes[ours.labels >= 0][:, :7], torch.cat(theirs))
