@@ -1,3 +1,5 @@
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -47,6 +49,9 @@ def demo(
     evaluate(data, results, json=out / "scores.json")
 
     dataset, detect = open_dataset(data), detector.load(run.model, device).detect
-    frames = [dataset[index] for index in range(min(3, len(dataset)))]
+    trained = recipe.model.classes, recipe.data.aliases
+    frames = [
+        replace(f, boxes=f.boxes and f.boxes.relabelled(*trained)) for f in islice(dataset, 3)
+    ]
     save_top_views(out / "boxes.png", frames, [detect(frame) for frame in frames], min_score=0.3)
     print(f"Saved a picture of the boxes to {out / 'boxes.png'}")
