@@ -1,20 +1,13 @@
 """What is timed. A contender takes a generator and a device, and returns the function to time."""
 
-import atexit
-import os
-import subprocess
-import sys
-import tarfile
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import torch
 
 import boxwright as bw
-from benchmarks import peers, plain, workloads
-from benchmarks.workloads import NETWORKS, Unavailable
+from benchmarks import files, peers, plain, workloads
+from benchmarks.workloads import NETWORKS
 from boxwright.engine.batches import collate
 from boxwright.engine.devices import pick_dtype
 from boxwright.engine.recipe import TrainConfig
@@ -143,21 +136,6 @@ def autograd_iou(a, b):
     return formulas.iou(*(formulas.make_box(*t.T[:3], t.T[3:6], t.T[6]) for t in (a, b)))
 
 
-def kitti_eval(ours, rng, device):
-    evaluator = os.environ.get("KITTI_EVALUATOR")
-    if not (ours or evaluator):
-        raise Unavailable("KITTI_EVALUATOR does not name the program")
-    scratch = TemporaryDirectory()
-    atexit.register(scratch.cleanup)
-    with tarfile.open(workloads.real("kitti-val.tar.xz")) as archive:
-        archive.extractall(scratch.name, filter="data")
-    root = Path(scratch.name, "kitti-val")
-    (root / "results/lidar").rename(root / "results/data")
-    program = [sys.executable, "-m", "boxwright", "eval", root]
-    command = [*(program if ours else [evaluator, root / "training/label_2"]), root / "results"]
-    return partial(subprocess.run, command, capture_output=True, check=True)
-
-
 def _networks(network, ours, baseline):
     return {
         "Boxwright": partial(ours, network, "auto"),
@@ -199,5 +177,20 @@ CASES = {
         "Boxwright": partial(aligned_iou, partial(bw.ops.iou_3d, aligned=True)),
         "autograd": partial(aligned_iou, autograd_iou),
     },
-    "kitti-eval": _against("C++ evaluator", kitti_eval),
+    "kitti-eval": _against("C++ evaluator", files.kitti_eval),
+    **{
+        f"nuscenes-{task}-{size}": _against("devkit", partial(files.nuscenes_eval, task, scenes))
+        for size, scenes in {"mini": 2, "val": 150}.items()
+        for task in ("detection", "tracking")
+    },
+    "nuscenes-open": {
+        "Boxwright": partial(files.opening, True, True),
+        "Boxwright, first time": partial(files.opening, False, True),
+        "devkit": partial(files.opening, False, False),
+    },
+    "nuscenes-loader": {
+        "Boxwright": partial(files.loading, []),
+        "Boxwright, varying objects too": partial(files.loading, [files.EVERY_AUGMENTATION]),
+    },
+    **{f"track-{count}": {"Boxwright": partial(files.tracking, count)} for count in (173, 500)},
 }

@@ -2,12 +2,14 @@
 
 import argparse
 import multiprocessing
+import os
 import platform
 import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -43,14 +45,17 @@ def measure(case, contender, device, seconds):
         torch.cuda.reset_peak_memory_stats(device)  # forget what tuning the convolutions tried
     for _ in range(2 if first < 20 or on_gpu else 0):
         timed()
-    while len(times) < 3 or sum(times) < seconds:
+    if first > 60 and not on_gpu:
+        times.append(first)  # too slow to repeat
+    while len(times) < 3 * (first <= 60 or on_gpu) or sum(times) < seconds:
         times.append(timed())
     peak = (
         torch.cuda.max_memory_allocated(device) / 2**20
         if on_gpu
         else resident_mib("VmHWM") - before
     )
-    return first, np.percentile(times, [25, 50, 75]) * 1000, None if case == "kitti-eval" else peak
+    peak = getattr(function, "peak_mib", peak)  # a command's own
+    return first, np.percentile(times, [25, 50, 75]) * 1000, peak
 
 
 def main():
@@ -70,17 +75,22 @@ def main():
     )
     print("| Case | Contender | Median ms | Quartiles | × Boxwright | Peak MiB | First call s |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for case in arguments.cases or CASES:
+    with TemporaryDirectory() as scratch:
+        os.environ["XDG_CACHE_HOME"] = scratch  # large inputs are made once, and kept here
+        compare(arguments.cases or CASES, device, arguments.seconds)
+
+
+def compare(cases, device, seconds):
+    for case in cases:
         ours = None
         for contender in CASES[case]:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                job = process.submit(measure, case, contender, device, arguments.seconds)
+                job = process.submit(measure, case, contender, device, seconds)
             try:
                 first, (low, median, high), peak = job.result()
             except (Unavailable, ImportError, NotImplementedError) as error:
                 print(f"| {case} | {contender} | not run: {str(error)[:80]} | | | | |", flush=True)
                 continue
             ours = ours or median
-            memory = "" if peak is None else f"{peak:.0f}"
-            figures = f"{median:.4g} | {low:.4g}–{high:.4g} | {median / ours:.1f} | {memory}"
+            figures = f"{median:.4g} | {low:.4g}–{high:.4g} | {median / ours:.1f} | {peak:.0f}"
             print(f"| {case} | {contender} | {figures} | {first:.1f} |", flush=True)

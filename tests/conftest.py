@@ -1,14 +1,18 @@
 import importlib.util
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import TINY
+from support import TINY, Tables
 
+from boxwright.cli import main
 from boxwright.data.simulator.kitti import simulate_kitti
+from boxwright.data.simulator.nuscenes import simulate_nuscenes
 from boxwright.engine.recipe import load_recipe
 from boxwright.engine.trainer import train
 from boxwright.ops import dispatch
@@ -84,3 +88,40 @@ def model_file(streets, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
     train(load_recipe("centerpoint-kitti-small", TINY), streets, out, device="cpu")
     return out / "model.safetensors"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs a command, checks its exit status, and returns all that it printed."""
+
+    def command(*words, status=0):
+        monkeypatch.setattr(sys, "argv", ["boxwright", *map(str, words)])
+        with pytest.raises(SystemExit) as end:
+            main()
+        printed = "".join(capsys.readouterr())
+        assert end.value.code == status, printed
+        return printed
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def drives(tmp_path_factory):
+    """A small simulated nuScenes. Tests that change files use `tables`."""
+    root = tmp_path_factory.mktemp("drives")
+    simulate_nuscenes(root, train=4, val=12, seed=1, scene_frames=6, sweeps=3)
+    return root
+
+
+@pytest.fixture
+def tables(drives, tmp_path):
+    return Tables(Path(shutil.copytree(drives, tmp_path / "drives")))
+
+
+@pytest.fixture(scope="session")
+def devkit():
+    """Runs a function of `devkit_judge.py` in the devkit's own environment."""
+    if not (python := os.environ.get("NUSCENES_PYTHON")):
+        pytest.skip("NUSCENES_PYTHON does not name a Python that has nuscenes-devkit")
+    judge = [python, ROOT / "tests/devkit_judge.py"]
+    return lambda *words: subprocess.run([*judge, *words], check=True)

@@ -1,10 +1,14 @@
 """Inputs and slow, plain twins that several test files share."""
 
+import json
+from contextlib import contextmanager
+
 import numpy as np
 import shapely
 import torch
 from shapely import affinity
 
+import boxwright as bw
 from boxwright.models.centerpoint.config import (
     CenterPointConfig,
     DecodeConfig,
@@ -22,6 +26,7 @@ TINY = [
     "train.epochs=2",
     "train.batch_size=2",
 ]
+SETTINGS = [word for change in TINY for word in ("--set", change)]
 
 # Small, but with every part: two encoder layers, three resamplings, uneven groups, velocity.
 SMALL_NETWORK = CenterPointConfig(
@@ -75,3 +80,61 @@ def tensor(values, device, dtype=torch.float32):
 
 def array(values):
     return values.detach().cpu().numpy()
+
+
+class Tables:
+    """A simulated nuScenes whose tables can be edited."""
+
+    def __init__(self, root):
+        self.root, self.folder = root, root / "v1.0-trainval"
+
+    def __getitem__(self, name):
+        return json.loads((self.folder / f"{name}.json").read_text())
+
+    @contextmanager
+    def editing(self, name):
+        yield (rows := self[name])
+        (self.folder / f"{name}.json").write_text(json.dumps(rows))
+
+
+def labels_as_results(root, tracks=False, split=None):
+    """A submission that holds the split's labels, less those with no points."""
+    dataset, results = bw.open_dataset(root, split), {}
+    for frame in dataset:
+        boxes = frame.boxes[~frame.boxes.unseen].to_world(frame.world_from_lidar)
+        boxes = boxes.relabelled(dataset.tracked_classes if tracks else dataset.scored_classes)
+        results[frame.id] = [
+            {
+                "sample_token": frame.id,
+                "translation": box[:3].tolist(),
+                "size": box[[4, 3, 5]].tolist(),
+                "rotation": [np.cos(box[6] / 2), 0, 0, np.sin(box[6] / 2)],
+                "velocity": boxes.velocities[i].tolist(),
+            }
+            | (
+                {
+                    "tracking_name": name,
+                    "tracking_score": 0.5,
+                    "tracking_id": str(boxes.track_ids[i]),
+                }
+                if tracks
+                else {
+                    "detection_name": name,
+                    "detection_score": 0.5,
+                    "attribute_name": boxes.attributes[i],
+                }
+            )
+            for i, (box, name) in enumerate(zip(boxes.geometry, boxes.names, strict=True))
+        ]
+    return {"meta": {"use_lidar": True}, "results": results}
+
+
+def assert_same_figures(ours, theirs, tolerance=1e-6):
+    """Every entry of `theirs`, at any depth, is in `ours`. NaN equals NaN."""
+    for key, value in theirs.items():
+        if isinstance(value, dict):
+            assert_same_figures(ours[key], value, tolerance)
+        elif isinstance(value, float):
+            np.testing.assert_allclose(ours[key], value, rtol=0, atol=tolerance, err_msg=key)
+        else:
+            assert ours[key] == value, key

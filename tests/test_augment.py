@@ -4,12 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import random_boxes
 
 import boxwright as bw
 from boxwright.data import bank as banks
 from boxwright.data.augment import AugmentConfig, move_scene
+from boxwright.data.inside import points_inside
 from boxwright.data.objects import ObjectsConfig, vary_objects
 from boxwright.data.paste import paste
+from boxwright.data.selection import DataConfig
 from boxwright.engine.batches import Batches, collate, point_bucket
 from boxwright.engine.recipe import load_recipe
 from boxwright.geometry import rotation_z
@@ -23,8 +26,8 @@ def in_box(points, box):
 
 
 def load(root):
-    dataset = bw.open_dataset(root, "train")
-    return banks.load_bank(dataset, range(len(dataset)), CLASSES, {"Van": "Car"})
+    config = DataConfig(aliases={"Van": "Car"})
+    return banks.ObjectBank(bw.open_dataset(root, "train"), CLASSES, config)
 
 
 @pytest.mark.parametrize(("mirror_x", "mirror_y"), [(0, 0), (0, 1), (1, 0), (1, 1)])
@@ -87,23 +90,23 @@ def test_pasted_objects_stand_clear_on_the_ground_and_replace_its_points(streets
 
 def test_the_bank_is_cached_until_a_file_changes_or_it_is_torn(copy, monkeypatch, tmp_path):
     cache = tmp_path / "cache"
-    monkeypatch.setattr(banks, "user_cache_path", lambda _: cache)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
     files, count = set(copy.rglob("*")), len(load(copy).boxes)
     with monkeypatch.context() as patch:
-        patch.delattr(banks, "_collect")
+        patch.delattr(banks, "points_inside")
         assert len(load(copy).boxes) == count
-    (cached,) = cache.iterdir()
+    (cached,) = cache.glob("*/*/points")
     os.truncate(cached, 100)
     assert len(load(copy).boxes) == count
     (copy / "training/label_2/000000.txt").write_text("")
     assert len(load(copy).boxes) < count
-    assert list(cache.iterdir()) == [cached] and set(copy.rglob("*")) == files
+    assert list(cache.glob("*/*/points")) == [cached] and set(copy.rglob("*")) == files
 
 
 def test_pasting_stops_for_the_last_epochs_and_each_epoch_sees_every_frame(streets):
     dataset = bw.open_dataset(streets, "train")
     recipe = load_recipe("centerpoint-kitti", ["train.epochs=10"])
-    batches = Batches(dataset, range(6), recipe, seed=0)
+    batches = Batches(dataset, recipe, seed=0)
     own = sorted(len(f.boxes.relabelled(recipe.model.classes, {"Van": "Car"})) for f in dataset)
     late, last = ([len(batches.sample(6 * epoch + i)[1]) for i in range(6)] for epoch in (8, 9))
     assert sum(late) > sum(own) and sorted(last) == own
@@ -119,3 +122,46 @@ def test_buckets_grow_and_nothing_is_cut_off(car):
     points, _, labels = collate([(np.tile(car[0], (9, 1)), car[1][np.zeros(70, int)]), car])
     assert points[..., 0].isfinite().sum(1).tolist() == [4950, 550]
     assert (labels >= 0).sum(1).tolist() == [70, 1]
+
+
+def test_the_quick_search_finds_every_point_in_a_box(rng):
+    boxes = np.vstack([random_boxes(rng, 30, spread=20), [600, -520, 0, 3, 2, 2, 1]])
+    points = (boxes[rng.integers(31, size=20_000), :3] + rng.normal(0, 2, (20_000, 3))).astype("f4")
+    (rows, inside), slow = (
+        points_inside(points, boxes),
+        bw.ops.points_in_boxes(points, boxes.astype("f4")),
+    )
+    assert len(rows) < len(points) and (inside == slow[:, rows]).all()
+    assert inside.sum() == slow.sum() and inside[-1].any()
+
+
+def test_nuscenes_objects_are_pasted_as_recorded_with_their_sweeps_and_velocity(drives):
+    changes = [
+        "augment={paste={car=99}, paste_on_ground=false, rotation=0, mirror_y=0, scale=[1, 1]}"
+    ]
+    batches = Batches(bw.open_dataset(drives), load_recipe("centerpoint-nuscenes", changes), 0)
+    (points, boxes), bank = batches.sample(0), batches.bank.boxes
+    pasted = boxes[-3:]
+    sources = [abs(bank.geometry - box).sum(1).argmin() for box in pasted.geometry]
+    assert_allclose(bank.geometry[sources], pasted.geometry, atol=1e-9)
+    assert_allclose(bank.velocities[sources], pasted.velocities)
+    counts = [len(batches.bank.points_of(source)) for source in sources]
+    assert bw.ops.points_in_boxes(points, pasted).sum(1).tolist() == counts
+    assert len(np.unique(batches.bank._arrays["points"][:, 4])) == 10
+
+
+def test_balancing_gives_each_class_an_equal_share_of_its_own_frames(drives):
+    dataset, config = bw.open_dataset(drives, "all"), DataConfig(balance_classes=True)
+    classes = (*dataset.scored_classes, "boat")
+    held = [set(config.labels(frame.boxes, classes).names) for frame in dataset]
+    present = [name for name in classes if any(name in names for names in held)]
+    shares = config.epoch(dataset, classes, seed=0).reshape(len(present), -1)
+    assert shares.shape[1] == sum(map(len, held)) // len(present)
+    assert all(name in held[i] for name, share in zip(present, shares, strict=True) for i in share)
+    assert len(set(map(frozenset, held))) > 1
+
+
+def test_labels_that_no_sensor_saw_are_not_learnt(drives):
+    boxes = bw.open_dataset(drives)[0].boxes
+    learnt = DataConfig().labels(boxes, boxes.classes)
+    assert len(learnt) == np.count_nonzero(boxes.lidar_points) < len(boxes)

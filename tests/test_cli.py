@@ -6,29 +6,11 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from support import TINY
+from support import SETTINGS, labels_as_results
 
 import boxwright as bw
-from boxwright.cli import main
 from boxwright.data.kitti.convert import boxes_from_rows
 from boxwright.data.kitti.rows import read_results
-
-SETTINGS = [word for change in TINY for word in ("--set", change)]
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """Runs a command, checks its exit status, and returns all that it printed."""
-
-    def command(*words, status=0):
-        monkeypatch.setattr(sys, "argv", ["boxwright", *map(str, words)])
-        with pytest.raises(SystemExit) as end:
-            main()
-        printed = "".join(capsys.readouterr())
-        assert end.value.code == status, printed
-        return printed
-
-    return command
 
 
 @pytest.fixture
@@ -95,6 +77,7 @@ def test_eval_takes_empty_files_but_not_missing_ones(run, streets, perfect):
     assert "3 frames" in run("eval", streets, perfect)
     (perfect / "000007.txt").unlink()
     assert "000007.txt: no such file. 1 of the 3 frames" in run("eval", streets, perfect, status=2)
+    assert "2 of its 3 frames" in run("eval", streets, perfect, "--partial")
     assert "the last a score" in run("eval", streets, streets / "training/label_2", status=2)
 
 
@@ -127,8 +110,11 @@ def test_demo_finishes_what_is_missing(run, streets, tmp_path):
     assert "Keeping the finished run" in run("demo", "--out", tmp_path, *SETTINGS)
 
 
-def test_light_commands_never_import_torch(streets, perfect):
-    for words in ["--help"], ["recipes"], ["eval", streets, perfect]:
+def test_light_commands_never_import_torch(streets, perfect, drives, tmp_path):
+    found, tracks = tmp_path / "found.json", tmp_path / "tracks.json"
+    found.write_text(json.dumps(labels_as_results(drives)))
+    nuscenes = ["track", drives, found, "--out", tracks], ["eval", drives, tracks]
+    for words in ["--help"], ["recipes"], ["eval", streets, perfect], *nuscenes:
         command = [sys.executable, "-X", "importtime", "-m", "boxwright", *words]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}

@@ -41,7 +41,9 @@ def test_files_that_are_not_models(model_file, tmp_path):
         "cut off": lambda: path.write_bytes(model_file.read_bytes()[:-9]),
         "not a model file": lambda: torch.save(tensors, path),
         "not a Boxwright model": lambda: save_file(tensors, path),
-        "has format 2": lambda: save_file(tensors, path, {"boxwright": json.dumps({"format": 2})}),
+        "has format 99": lambda: save_file(
+            tensors, path, {"boxwright": json.dumps({"format": 99})}
+        ),
         "do not fit": lambda: save_file({"x": torch.ones(1)}, path, metadata),
     }
     for message, write in writers.items():

@@ -12,8 +12,19 @@ if TYPE_CHECKING:
     from boxwright.engine.detector import Detector, load
     from boxwright.errors import InputError
     from boxwright.geometry import Boxes, Camera
+    from boxwright.tracking import Tracker
 
-__all__ = ["Boxes", "Camera", "Detector", "Frame", "InputError", "load", "open_dataset", "ops"]
+__all__ = [
+    "Boxes",
+    "Camera",
+    "Detector",
+    "Frame",
+    "InputError",
+    "Tracker",
+    "load",
+    "open_dataset",
+    "ops",
+]
 
 _HOMES = {
     "Boxes": "geometry",
@@ -21,6 +32,7 @@ _HOMES = {
     "Detector": "engine.detector",
     "Frame": "data",
     "InputError": "errors",
+    "Tracker": "tracking",
     "load": "engine.detector",
     "open_dataset": "data",
 }

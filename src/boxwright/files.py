@@ -1,11 +1,24 @@
 """Reading users' text, and writing files so that an interruption leaves nothing half done."""
 
+import mmap
 import os
-from collections.abc import Iterator
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
-from boxwright.errors import InputError
+import msgspec
+
+from boxwright.errors import InputError, require
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+# Python's own `json` writes these for numbers that JSON lacks.
+_NOT_FINITE = re.compile(rb"(?:NaN|Infinity|-Infinity)(?=\s*[,\]}])")
 
 
 def read_text(path: Path) -> str:
@@ -20,6 +33,47 @@ def read_rows(path: Path) -> list[tuple[int, list[str]]]:
     """(line number, fields) for each line that is not blank."""
     lines = enumerate(read_text(path).split("\n"), start=1)
     return [(number, fields) for number, line in lines if (fields := line.split())]
+
+
+def map_file(path: Path) -> memoryview:
+    """The file's bytes, without a copy: a table or a submission can pass a gigabyte."""
+    require(path.stat().st_size, f"{path}: is empty")
+    with path.open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def explain(error: Exception) -> str:
+    """A JSON decoder's message, in the terms of the file that `read_json` was given."""
+    return str(error).replace("got `null`", "got NaN, Infinity or null").replace("`$", "`")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    """The file's contents, checked against `kind`. NaN and Infinity are read as null."""
+    text = map_file(path)
+    text = text[3 * (bytes(text[:3]) == b"\xef\xbb\xbf") :]
+    try:
+        try:
+            return msgspec.json.decode(text, type=kind)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            return msgspec.json.decode(_NOT_FINITE.sub(b"null", text), type=kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: {explain(error)}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not UTF-8 JSON, or cut off ({error})") from None
+
+
+def read_ahead(read: Callable[[K], T], keys: Iterable[K], threads: int) -> Iterator[T]:
+    """`map(read, keys)`, with threads that stay a bounded way ahead of the consumer."""
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[T]] = deque()
+        for key in keys:
+            pending.append(pool.submit(read, key))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 @contextmanager

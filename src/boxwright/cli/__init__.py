@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from boxwright.cli import demo, evaluate, predict, recipes, simulate, train
+from boxwright.cli import demo, evaluate, predict, recipes, simulate, track, train
 from boxwright.errors import InputError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 for command in (demo.demo, simulate.simulate, train.train, predict.predict):
     app.command()(command)
 app.command("eval")(evaluate.evaluate)
+app.command()(track.track)
 app.command()(recipes.recipes)
 
 

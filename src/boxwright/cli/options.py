@@ -10,6 +10,9 @@ Device = Annotated[
     str | None, Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.")
 ]
 Force = Annotated[bool, Option("--force", help="Replace what is already there.")]
+Partial = Annotated[
+    bool, Option("--partial", help="Take only the frames of the split that have results.")
+]
 Seed = Annotated[int, Option(min=0, max=2**63 - 1, help="The same seed gives the same result.")]
 Split = Annotated[
     str | None, Option(help="Default: val, or every frame if the dataset has no such split.")

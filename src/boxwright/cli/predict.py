@@ -11,7 +11,10 @@ def predict(
     source: Annotated[
         Path, Argument(metavar="INPUT", help="A dataset, a folder of .bin scans, or one scan.")
     ],
-    out: Annotated[Path, Option(help="The folder for the results, one file for each frame.")],
+    out: Annotated[
+        Path,
+        Option(help="A JSON file for nuScenes. Otherwise a folder, with a file for each frame."),
+    ],
     split: Split = None,
     device: Device = None,
     precision: Annotated[

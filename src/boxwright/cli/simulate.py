@@ -8,14 +8,23 @@ from boxwright.cli.options import Force, Seed
 
 def simulate(
     out: Annotated[Path, Option(help="The new dataset's folder.")],
-    layout: Annotated[Literal["kitti"], Option(help="The layout to write.")] = "kitti",
+    layout: Annotated[Literal["kitti", "nuscenes"], Option(help="The layout to write.")] = "kitti",
     train_frames: Annotated[int, Option(min=0, max=500_000)] = 400,
     val_frames: Annotated[int, Option(min=0, max=500_000)] = 100,
+    scene_frames: Annotated[
+        int, Option(min=1, max=100, help="Keyframes in a nuScenes scene.")
+    ] = 10,
+    sweeps: Annotated[int, Option(min=1, max=10, help="Scans for each nuScenes keyframe.")] = 10,
     seed: Seed = 0,
     force: Force = False,
 ) -> None:
     """Write a dataset of simulated streets."""
     from boxwright.data.simulator.kitti import simulate_kitti
+    from boxwright.data.simulator.nuscenes import simulate_nuscenes
 
-    simulate_kitti(out, train_frames, val_frames, seed, force)
+    arguments = out, train_frames, val_frames, seed, force
+    if layout == "kitti":
+        simulate_kitti(*arguments)
+    else:
+        simulate_nuscenes(*arguments, scene_frames=scene_frames, sweeps=sweeps)
     print(f"Wrote {train_frames} training and {val_frames} validation frames to {out}")

@@ -26,11 +26,11 @@ def train(
     run.require_unfinished(force)  # before the second that importing PyTorch takes
 
     from boxwright.engine import trainer
-    from boxwright.report.tables import kitti_table
+    from boxwright.report.tables import table
 
     scores = trainer.train(
         settings, data, out, seed=seed, device=device, workers=workers, force=force
     )
     if scores:
-        print(kitti_table(scores))
+        print(table(scores))
     print(f"Saved {run.model}")

@@ -3,18 +3,20 @@
 from os import PathLike
 from pathlib import Path
 
+from boxwright.data.dataset import Dataset
 from boxwright.data.frame import Frame
 from boxwright.data.kitti.dataset import KittiDataset
-from boxwright.errors import require
+from boxwright.data.nuscenes.dataset import NuScenesDataset
+from boxwright.errors import InputError, require
 
 __all__ = ["Dataset", "Frame", "is_dataset", "open_dataset"]
 
-Dataset = KittiDataset
+_LAYOUTS = KittiDataset, NuScenesDataset
 
 
 def is_dataset(path: Path) -> bool:
     """Whether the folder has a layout that `open_dataset` knows."""
-    return KittiDataset.recognises(path)
+    return any(layout.recognises(path) for layout in _LAYOUTS)
 
 
 def open_dataset(path: str | PathLike[str], split: str | None = None) -> Dataset:
@@ -24,8 +26,10 @@ def open_dataset(path: str | PathLike[str], split: str | None = None) -> Dataset
     """
     root = Path(path).expanduser()
     require(root.exists(), f"{root}: no such folder")
-    require(
-        is_dataset(root),
-        f"{root}: not a dataset; KITTI's layout has training/velodyne, label_2 and calib",
+    for layout in _LAYOUTS:
+        if layout.recognises(root):
+            return layout(root, split)
+    raise InputError(
+        f"{root}: not a dataset; KITTI's layout has training/velodyne, label_2 and calib, "
+        "and nuScenes' has a folder of tables such as v1.0-trainval/sample.json"
     )
-    return KittiDataset(root, split)

@@ -20,6 +20,7 @@ class AugmentConfig(Settings, frozen=True):
     translation: tuple[NonNegative, NonNegative, NonNegative] = (0.0, 0.0, 0.0)
     paste: dict[str, Count] = {}  # noqa: RUF012 (msgspec copies an empty default)
     paste_until: Share = 0.9
+    paste_on_ground: bool = True
     objects: ObjectsConfig = ObjectsConfig()
 
     def __post_init__(self) -> None:

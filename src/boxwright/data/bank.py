@@ -1,82 +1,57 @@
 """The bank of labelled objects that pasting draws from, built on first use and cached."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+import os
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
-from platformdirs import user_cache_path
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
 
-from boxwright import ops
 from boxwright.console import progress
 from boxwright.data import Dataset
-from boxwright.files import replacing
+from boxwright.data.cache import Chunks, cached
+from boxwright.data.inside import points_inside
+from boxwright.data.selection import DataConfig
+from boxwright.files import read_ahead
 from boxwright.geometry import Array, Boxes
 
-_VERSION = 1
+_VERSION = 2
 _MIN_POINTS = 5
 
 
-@dataclass(frozen=True, eq=False)
 class ObjectBank:
-    """Boxes as they were recorded, each with the points inside it."""
+    """The boxes of a dataset's frames as they were recorded, each with the points inside it.
 
-    boxes: Boxes
-    points: Array  # all objects' points, one object after another
-    starts: Array  # (len(boxes) + 1,) where each object's points begin
+    The points stay in one file, which all loader processes map.
+    """
 
-    @cached_property
-    def by_class(self) -> list[Array]:
-        return [np.flatnonzero(self.boxes.labels == k) for k in range(len(self.boxes.classes))]
+    def __init__(self, dataset: Dataset, classes: Sequence[str], config: DataConfig) -> None:
+        reading = config.aliases, config.sweeps, config.drop_near
+        identity = _VERSION, dataset.folder.resolve(), dataset.split, tuple(classes), reading
+        collect = partial(_collect, dataset, classes, config)
+        self._arrays = arrays = cached("bank", identity, dataset.sources(), collect)
+        velocities = arrays.get("velocities")
+        self.boxes = Boxes(arrays["geometry"], arrays["labels"], tuple(classes), None, velocities)
+        self.by_class = [np.flatnonzero(self.boxes.labels == k) for k in range(len(classes))]
+        self._starts = np.append(0, arrays["counts"].cumsum())
 
     def points_of(self, index: int) -> Array:
-        return self.points[self.starts[index] : self.starts[index + 1]]
+        return self._arrays["points"][self._starts[index] : self._starts[index + 1]]
 
 
-def load_bank(
-    dataset: Dataset, frames: Sequence[int], classes: Sequence[str], aliases: Mapping[str, str]
-) -> ObjectBank:
-    """The objects in these labelled frames. The cached copy is replaced when a file changes."""
-    identity = _VERSION, dataset.folder.resolve(), dataset.split, tuple(classes), dict(aliases)
-    path = user_cache_path("boxwright") / f"bank-{_digest(identity).hex()}.safetensors"
-    files = [file for index in frames for file in dataset.sources(index) if file.exists()]
-    stats = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-    state = np.frombuffer(_digest(stats), np.uint8)
-    arrays = {}
-    with suppress(OSError, SafetensorError):
-        arrays = load_file(path)
-    if not np.array_equal(arrays.get("state", []), state):
-        arrays = _collect(dataset, frames, classes, aliases) | {"state": state}
-        # Without a writable cache, the bank is built again next time.
-        with suppress(OSError, SafetensorError), replacing(path) as scratch:
-            save_file(arrays, scratch)
-    boxes = Boxes(arrays["geometry"], arrays["labels"], tuple(classes))
-    return ObjectBank(boxes, arrays["points"], arrays["starts"])
-
-
-def _digest(value: object) -> bytes:
-    return hashlib.blake2b(repr(value).encode(), digest_size=16).digest()
-
-
-def _collect(
-    dataset: Dataset, frames: Sequence[int], classes: Sequence[str], aliases: Mapping[str, str]
-) -> dict[str, Array]:
-    kept, clouds = [], [np.empty((0, len(dataset.point_fields)), np.float32)]
-    for index in progress(frames, "Collecting objects"):
+def _collect(dataset: Dataset, classes: Sequence[str], config: DataConfig) -> Chunks:
+    def objects(index: int) -> dict[str, Array]:
         frame = dataset[index]
         assert frame.boxes is not None
-        boxes = frame.boxes.relabelled(classes, aliases)
-        inside = ops.points_in_boxes(frame.points, boxes.geometry.astype(np.float32))
+        points, boxes = config.points(frame), config.labels(frame.boxes, classes)
+        rows, inside = points_inside(points, boxes.geometry)
         enough = inside.sum(axis=1) >= _MIN_POINTS
-        kept.append(boxes[enough])
-        clouds.extend(frame.points[members] for members in inside[enough])
-    return {
-        "geometry": np.concatenate([boxes.geometry for boxes in kept]),
-        "labels": np.concatenate([boxes.labels for boxes in kept]),
-        "points": np.concatenate(clouds),
-        "starts": np.cumsum([len(cloud) for cloud in clouds]),
-    }
+        boxes, inside = boxes[enough], inside[enough]
+        return {
+            "geometry": boxes.geometry,
+            "labels": boxes.labels,
+            "counts": inside.sum(axis=1),
+            "points": points[rows[inside.nonzero()[1]]],
+        } | ({} if boxes.velocities is None else {"velocities": boxes.velocities})
+
+    chunks = read_ahead(objects, range(len(dataset)), min(os.cpu_count() or 1, 8))
+    return progress(chunks, "Collecting objects", len(dataset))

@@ -1,15 +1,52 @@
 """One moment of sensor data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from boxwright.geometry import Array, Boxes, Camera
 
+Reader: TypeAlias = Callable[[int, bool], Array]  # takes `sweeps` and `drop_near`
 
-@dataclass(frozen=True, eq=False)
+
+class _Points:
+    """A field that is given as an array, or as a function that reads one when it is first used."""
+
+    def __get__(self, frame: "Frame | None", _: type) -> Array:
+        if frame is None:
+            raise AttributeError("points")  # tells `dataclass` that there is no default
+        return frame.read_points()
+
+    def __set__(self, frame: "Frame", value: Array | Reader) -> None:
+        vars(frame).update(_source=value, _clouds={})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Frame:
-    """Points and boxes share the LiDAR's frame."""
+    """Points and boxes share the LiDAR's frame. The last three fields are for sequences."""
 
     id: str
-    points: Array  # (N, F) float32, starting with x, y, z
+    points: _Points = _Points()
     boxes: Boxes | None = None  # None for a frame that was never labelled
     cameras: dict[str, Camera] = field(default_factory=dict)
+    scene: str | None = None
+    timestamp: float | None = None  # seconds
+    world_from_lidar: Array | None = None  # (4, 4)
+
+    def read_points(self, sweeps: int = 10, drop_near: bool = False) -> Array:
+        """The frame's own scan merged with those before it, up to `sweeps` in all.
+
+        Earlier scans lose the points within 1 m of the sensor in both x and y, and with
+        `drop_near` the frame's own does too. A frame with no earlier scans, as in KITTI, gives
+        `points` whatever the arguments.
+        """
+        source, clouds = vars(self)["_source"], vars(self)["_clouds"]
+        if not callable(source):
+            return source
+        if (sweeps, drop_near) not in clouds:
+            clouds[sweeps, drop_near] = source(sweeps, drop_near)
+        return clouds[sweeps, drop_near]
+
+    def __repr__(self) -> str:
+        boxes = "no labels" if self.boxes is None else f"{len(self.boxes)} boxes"
+        return f"<Frame {self.id}: {boxes}, cameras {', '.join(self.cameras) or 'none'}>"

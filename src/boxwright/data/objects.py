@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from boxwright import ops
+from boxwright.data.inside import points_inside
 from boxwright.geometry import Array, Boxes
 from boxwright.ops.cpu import kernel
 from boxwright.settings import NonNegative, Settings, Share
@@ -35,11 +35,11 @@ def vary_objects(
     after[:, 6] += config.rotation * rng.uniform(-1, 1, count)
     gains = 1 + config.intensity * rng.uniform(-1, 1, count)
 
-    inside = ops.points_in_boxes(points, (before + _MARGIN).astype(np.float32))
-    points, owners = _carry(points, inside, before, after, gains)
+    (near, inside), points = points_inside(points, before + _MARGIN), points.copy()
+    points[near], owners = _carry(points.take(near, axis=0), inside, before, after, gains)
     kept = np.ones(len(points), bool)
     for index, (cut, thin) in enumerate(rng.random((count, 2)) < (config.cut, config.thin)):
-        if (cut or thin) and len(members := np.flatnonzero(owners == index)) > _MIN_POINTS:
+        if (cut or thin) and len(members := near[owners == index]) > _MIN_POINTS:
             shown = _unhidden(points[members], rng) if cut else np.ones(len(members), bool)
             if thin:
                 shown &= rng.random(len(members)) < rng.uniform(0.2, 1)

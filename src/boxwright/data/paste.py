@@ -6,6 +6,7 @@ import numpy as np
 
 from boxwright import ops
 from boxwright.data.bank import ObjectBank
+from boxwright.data.inside import points_inside
 from boxwright.geometry import Array, Boxes
 from boxwright.ops.cpu import kernel
 
@@ -21,12 +22,13 @@ def paste(
     bank: ObjectBank,
     quotas: Sequence[int],
     rng: np.random.Generator,
+    on_ground: bool = True,
 ) -> tuple[Array, Boxes]:
     """Top each class up towards its quota with objects from the bank.
 
-    An object keeps its recorded place and heading and is set on the scan's ground. It is left out
-    if, from above, it overlaps one of the (N, 7) `obstacles` or an object pasted before it. The
-    scan's own points inside a pasted box are removed.
+    An object keeps its recorded place and heading, and with `on_ground` is set on the scan's
+    ground. It is left out if, from above, it overlaps one of the (N, 7) `obstacles` or an object
+    pasted before it. The scan's own points inside a pasted box are removed.
     """
     missing = np.subtract(quotas, np.bincount(boxes.labels, minlength=len(quotas)))
     drawn = [
@@ -38,13 +40,15 @@ def paste(
     chosen = chosen[ops.nms_rotated(bank.boxes.geometry[chosen], rng.random(len(chosen)), 0)]
 
     added = bank.boxes[chosen]
-    lifts = _lifts(points, added.geometry)
+    lifts = _lifts(points, added.geometry) if on_ground else np.zeros(len(added))
     added.geometry[:, 2] += lifts
     clouds = [bank.points_of(index).copy() for index in chosen]
     for cloud, lift in zip(clouds, lifts, strict=True):
         cloud[:, 2] += lift
-    covered = ops.points_in_boxes(points, added.geometry.astype(np.float32)).any(axis=0)
-    return np.concatenate([points.compress(~covered, axis=0), *clouds]), boxes + added
+    rows, inside = points_inside(points, added.geometry)
+    kept = np.ones(len(points), bool)
+    kept[rows[inside.any(axis=0)]] = False
+    return np.concatenate([points.compress(kept, axis=0), *clouds]), boxes + added
 
 
 @kernel

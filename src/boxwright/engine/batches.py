@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from boxwright.data import Dataset
 from boxwright.data.augment import move_scene
-from boxwright.data.bank import load_bank
+from boxwright.data.bank import ObjectBank
 from boxwright.data.objects import vary_objects
 from boxwright.data.paste import paste
 from boxwright.engine.recipe import Recipe
@@ -54,12 +54,12 @@ class Batches(torch.utils.data.Dataset[Batch | Exception]):
     dropped, even from a dataset smaller than a batch.
     """
 
-    def __init__(self, dataset: Dataset, frames: Sequence[int], recipe: Recipe, seed: int) -> None:
-        self.dataset, self.frames, self.recipe, self.seed = dataset, frames, recipe, seed
-        classes, self.bank = recipe.model.classes, None
+    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int) -> None:
+        self.dataset, self.recipe, self.seed = dataset, recipe, seed
+        classes = recipe.model.classes
+        self.frames = recipe.data.epoch(dataset, classes, seed)
         self.quotas = [recipe.augment.paste.get(name, 0) for name in classes]
-        if any(self.quotas):
-            self.bank = load_bank(dataset, frames, classes, recipe.data.aliases)
+        self.bank = ObjectBank(dataset, classes, recipe.data) if any(self.quotas) else None
 
     def __len__(self) -> int:
         return math.ceil(self.recipe.train.epochs * len(self.frames) / self.recipe.train.batch_size)
@@ -81,12 +81,11 @@ class Batches(torch.utils.data.Dataset[Batch | Exception]):
         frame = self.dataset[self.frames[_shuffled(self.seed, epoch, len(self.frames))[place]]]
         assert frame.boxes is not None
         rng = np.random.default_rng([self.seed, 1, number])
-        points, boxes = (
-            frame.points,
-            frame.boxes.relabelled(recipe.model.classes, recipe.data.aliases),
-        )
+        points = recipe.data.points(frame)
+        boxes = recipe.data.labels(frame.boxes, recipe.model.classes)
         if self.bank and epoch < recipe.augment.paste_until * recipe.train.epochs:
-            points, boxes = paste(points, boxes, frame.boxes.geometry, self.bank, self.quotas, rng)
+            obstacles, on_ground = frame.boxes.geometry, recipe.augment.paste_on_ground
+            points, boxes = paste(points, boxes, obstacles, self.bank, self.quotas, rng, on_ground)
         points, boxes = vary_objects(points, boxes, recipe.augment.objects, rng)
         return move_scene(points, boxes, recipe.augment, rng)
 

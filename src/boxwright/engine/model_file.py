@@ -13,7 +13,7 @@ from boxwright.errors import InputError, require
 from boxwright.files import replacing
 from boxwright.models.centerpoint.model import CenterPoint
 
-FORMAT = 1
+FORMAT = 2  # which adds recipe keys whose defaults do what format 1 did
 _OPTIMISER = "optimiser."
 
 

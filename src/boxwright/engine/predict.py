@@ -3,10 +3,18 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from boxwright.console import progress
-from boxwright.data import Dataset, is_dataset, open_dataset
+from boxwright.console import note, progress
+from boxwright.data import is_dataset, open_dataset
+from boxwright.data.kitti.dataset import KittiDataset
 from boxwright.data.kitti.results import as_results
-from boxwright.data.scans import read_scan
+from boxwright.data.nuscenes.dataset import NuScenesDataset
+from boxwright.data.nuscenes.results import (
+    as_submitted,
+    require_replaceable,
+    sensors_used,
+    write_submission,
+)
+from boxwright.data.sensors import read_scan
 from boxwright.engine.detector import Detector
 from boxwright.errors import require
 from boxwright.files import files_in, read_rows
@@ -16,18 +24,26 @@ from boxwright.geometry import Boxes
 def predict(
     detector: Detector, source: Path, out: Path, split: str | None = None, force: bool = False
 ) -> int:
-    """Write one text file for each frame into the folder `out`, and return their number.
+    """Write what the detector finds to `out`, and return the number of frames.
 
-    A dataset gets its official result format. Loose scans have no calibration, so they get rows
-    of `x y z length width height yaw class score` in their own frame. For a single scan, `out`
-    may be the `.txt` file itself. Nothing is written unless every frame could be read.
+    A dataset gets its official result format. Loose scans have no calibration, so each gets a
+    file with rows of `x y z length width height yaw class score` in its own frame. For a single
+    scan, `out` may be the `.txt` file itself. Nothing is written unless every frame could be read.
     """
     require(source.exists(), f"{source}: no such file or folder")
     texts: Iterable[str]
     if is_dataset(source):
         dataset = open_dataset(source, split)
         require(len(dataset), f"{source}: split {dataset.split!r} has no frames")
-        paths, texts = [out / f"{name}.txt" for name in dataset.ids], _submission(detector, dataset)
+        found = progress(detector.detect_all(dataset), "Predicting", len(dataset))
+        if isinstance(dataset, NuScenesDataset):
+            _check_nuscenes(detector, dataset, out, force)
+            frames = (as_submitted(dataset, index, boxes) for index, boxes in enumerate(found))
+            write_submission(out, dataset.ids, frames, sensors_used("lidar"))
+            return len(dataset)
+        assert isinstance(dataset, KittiDataset)
+        paths = [out / f"{name}.txt" for name in dataset.ids]
+        texts = (rows.text() for rows in as_results(dataset, found))
     else:
         require(split is None, f"{source}: is not a dataset, so it has no split {split!r}")
         scans = files_in(source, ".bin") if source.is_dir() else [source]
@@ -45,9 +61,16 @@ def predict(
     return len(paths)
 
 
-def _submission(detector: Detector, dataset: Dataset) -> Iterable[str]:
-    found = (detector.detect(frame) for frame in progress(dataset, "Predicting", len(dataset)))
-    yield from (rows.text() for rows in as_results(dataset, found))
+def _check_nuscenes(detector: Detector, dataset: NuScenesDataset, out: Path, force: bool) -> None:
+    require_replaceable(out, "detections", force)
+    scored = {name.casefold() for name in dataset.scored_classes}
+    others = [name for name in detector.classes if name.casefold() not in scored]
+    require(
+        len(others) < len(detector.classes),
+        f"{dataset.folder}: has none of the model's classes ({', '.join(others)})",
+    )
+    if others:
+        note(f"Leaving out {', '.join(others)}: a submission for this dataset has no such class.")
 
 
 def _plain_rows(boxes: Boxes) -> str:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from boxwright.data.augment import AugmentConfig
+from boxwright.data.selection import DataConfig
 from boxwright.errors import InputError, require
 from boxwright.files import files_in, read_text
 from boxwright.models.centerpoint.config import CenterPointConfig
@@ -18,12 +19,6 @@ from boxwright.settings import Count, NonNegative, Positive, Settings, Share, Si
 Precision = Literal["auto", "float32", "bfloat16"]
 
 _BUILT_IN = Path(__file__).with_name("builtin")
-
-
-class DataConfig(Settings, frozen=True):
-    train_split: str = "train"
-    val_split: str = "val"
-    aliases: dict[str, str] = {}  # noqa: RUF012 (msgspec copies an empty default)
 
 
 class TrainConfig(Settings, frozen=True):

@@ -10,7 +10,6 @@ from torch.utils.tensorboard import SummaryWriter
 
 from boxwright.console import note, progress
 from boxwright.data import Dataset
-from boxwright.data.kitti.results import as_results
 from boxwright.engine.batches import Batches
 from boxwright.engine.detector import Detector
 from boxwright.engine.devices import pick_device, pick_dtype
@@ -18,10 +17,10 @@ from boxwright.engine.model_file import FORMAT, Header, read_model, write_model
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.replay import replayed
 from boxwright.engine.run_folder import RunFolder
-from boxwright.engine.splits import frames_digest, training_frames, validation_split
+from boxwright.engine.splits import frames_digest, training_split, validation_split
 from boxwright.engine.step import TrainStep
 from boxwright.errors import InputError, require
-from boxwright.metrics.kitti import KittiScores, evaluate
+from boxwright.metrics import Scores, score
 from boxwright.models.centerpoint.model import CenterPoint
 
 _LOG_EVERY = 20  # steps; the host waits for the device only this often
@@ -37,21 +36,21 @@ def train(
     device: str | None = None,
     workers: int | None = None,
     force: bool = False,
-) -> KittiScores | None:
+) -> Scores | None:
     """Train into the folder `out`, continuing the run there if it was interrupted.
 
     Returns the final validation scores, if the dataset has a validation split.
     """
     run, target = RunFolder(out), pick_device(device)
     run.require_unfinished(force)
-    dataset, frames = training_frames(data, recipe)
+    dataset = training_split(data, recipe)
     validation = validation_split(data, recipe, dataset)
-    digest = frames_digest(dataset, frames)
+    digest = frames_digest(dataset)
     header = Header(FORMAT, recipe, recipe.model.classes, dataset.point_fields, seed, digest)
 
     with run.claimed():
         model, state = _resume(run, header, force) or (_fresh_model(header), {})
-        batches = Batches(dataset, frames, recipe, seed)
+        batches = Batches(dataset, recipe, seed)
         dtype = pick_dtype(recipe.train.precision, target)
         step = TrainStep(model.to(target), recipe.train, len(batches), dtype)
         for name, value in state.items():
@@ -79,7 +78,8 @@ def _resume(
         return None
     try:
         saved, model, state = read_model(run.checkpoint)
-        changed = [k for k in header.__struct_fields__ if getattr(saved, k) != getattr(header, k)]
+        fields = (name for name in header.__struct_fields__ if name != "format")
+        changed = [name for name in fields if getattr(saved, name) != getattr(header, name)]
         require(
             not changed,
             f"{run.path}: holds an unfinished run that differs in its {' and '.join(changed)}",
@@ -105,14 +105,13 @@ class _Trainer:
         self.validation, self.step, self.device = validation, step, device
 
     def rehearse_validation(self) -> None:
-        """Read every validation file and score one frame now, so that neither fails hours in."""
+        """Check every validation file and score one frame now, so that neither fails hours in."""
         if dataset := self.validation:
             for index in progress(range(len(dataset)), "Checking validation files"):
-                if dataset[index].boxes is None:
-                    dataset.labels(index)
-            self._score(dataset, 1)
+                dataset.check(index, self.header.recipe.data.sweeps)
+            self._score(dataset.subset([0]))
 
-    def fit(self, workers: int) -> KittiScores | None:
+    def fit(self, workers: int) -> Scores | None:
         batches, config = self.batches, self.header.recipe.train
         start, total = int(self.step.state["steps"]), len(batches)
         advance = replayed(self.step, self.device)
@@ -158,23 +157,22 @@ class _Trainer:
         )
         return means[0]
 
-    def _validate(self, board: SummaryWriter, done: int) -> KittiScores | None:
+    def _validate(self, board: SummaryWriter, done: int) -> Scores | None:
         if not self.validation:
             return None
-        scores = self._score(self.validation, len(self.validation))
+        scores = self._score(self.validation)
         for name, value in scores.scalars().items():
             board.add_scalar(f"val/{name}", value, done)
-        headline = (
-            f"{k} {v:.1f}" for k, v in scores.scalars().items() if k.endswith(("bev", "3d"))
-        )
+        headline = (f"{name} {value:.3g}" for name, value in scores.headline().items())
         note(f"validation at step {done}: {', '.join(headline)}")
         return scores
 
-    def _score(self, dataset: Dataset, count: int) -> KittiScores:
-        precision = self.header.recipe.train.precision
-        detector = Detector(self.step.model, self.header.point_fields, self.device, precision)
-        results = as_results(dataset, (detector.detect(dataset[i]) for i in range(count)))
-        return evaluate([dataset.labels(i) for i in range(count)], results)
+    def _score(self, dataset: Dataset) -> Scores:
+        recipe, fields = self.header.recipe, self.header.point_fields
+        detector = Detector(
+            self.step.model, fields, self.device, recipe.train.precision, recipe.data
+        )
+        return score(dataset, detector.detect_all(dataset))
 
 
 def _interval(elapsed: float, least: float) -> float:

@@ -3,7 +3,15 @@
 from boxwright.geometry.boxes import BOX_EDGES, Boxes, corners, wrap_angle
 from boxwright.geometry.camera import Camera
 from boxwright.geometry.grid import Grid
-from boxwright.geometry.transforms import Array, rotation_z, transform_points
+from boxwright.geometry.transforms import (
+    Array,
+    pose_matrices,
+    quaternion_yaws,
+    rotation_matrices,
+    rotation_z,
+    transform_points,
+    yaw_quaternions,
+)
 
 __all__ = [
     "BOX_EDGES",
@@ -12,7 +20,11 @@ __all__ = [
     "Camera",
     "Grid",
     "corners",
+    "pose_matrices",
+    "quaternion_yaws",
+    "rotation_matrices",
     "rotation_z",
     "transform_points",
     "wrap_angle",
+    "yaw_quaternions",
 ]

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from boxwright.geometry.transforms import Array
+from boxwright.geometry.transforms import Array, transform_points
 
 # The bottom face counter-clockwise from the front left, then the top face likewise.
 _CORNER_SIGNS = np.array(
@@ -47,12 +47,17 @@ class Boxes:
     classes: tuple[str, ...]
     scores: Array | None = None  # (N,)
     velocities: Array | None = None  # (N, 2) metres a second; NaN where unknown
+    track_ids: Array | None = None  # (N,) integers, equal for one object in different frames
+    attributes: Array | None = None  # (N,) names such as "vehicle.parked", or ""
+    visibility: Array | None = None  # (N,) the dataset's name for the level, or ""
+    lidar_points: Array | None = None  # (N,) as the dataset counts them; -1 where it does not
+    radar_points: Array | None = None  # (N,) likewise
 
     def __post_init__(self) -> None:
         count = len(self.geometry)
-        shapes = {"geometry": (7,), "labels": (), "scores": (), "velocities": (2,)}
+        shapes = {"geometry": (7,), "velocities": (2,)}
         for name, values in self._per_box().items():
-            if values.shape != (shape := (count, *shapes[name])):
+            if values.shape != (shape := (count, *shapes.get(name, ()))):
                 raise ValueError(f"Boxes.{name} has shape {values.shape}, not {shape}")
 
     def _per_box(self) -> dict[str, Any]:
@@ -62,19 +67,48 @@ class Boxes:
         return len(self.geometry)
 
     def __getitem__(self, index: int | slice | Array) -> Self:
-        rows = np.atleast_1d(np.arange(len(self))[index])
-        return replace(self, **{name: values[rows] for name, values in self._per_box().items()})
+        listed = isinstance(index, np.ndarray) and index.dtype.kind in "iu"
+        rows = np.atleast_1d(index if listed else np.arange(len(self))[index])  # type: ignore[arg-type]
+        return replace(self, **{k: values.take(rows, 0) for k, values in self._per_box().items()})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.geometry, dtype=dtype, copy=copy)
 
     def __add__(self, other: Self) -> Self:
         """These boxes followed by the others, which have the same classes and fields."""
-        ours, theirs = self._per_box(), other._per_box()
-        if self.classes != other.classes or ours.keys() != theirs.keys():
+        return self.joined([self, other])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """One or more records with the same classes and fields, end to end."""
+        first, fields = parts[0], [part._per_box() for part in parts]
+        if len({(part.classes, *named) for part, named in zip(parts, fields, strict=True)}) > 1:
             raise ValueError("only boxes with the same classes and fields can be joined")
-        joined: dict[str, Any] = {k: np.concatenate([ours[k], theirs[k]]) for k in ours}
-        return replace(self, **joined)
+        joined: dict[str, Any] = {k: np.concatenate([f[k] for f in fields]) for k in fields[0]}
+        return replace(first, **joined)
+
+    def to_frame(self, world_from_frame: Array) -> Self:
+        """World boxes in the frame of a sensor with this (4, 4) pose, and upright in it."""
+        return self._moved(np.linalg.inv(world_from_frame), world_from_frame[:2, :2].T)
+
+    def to_world(self, world_from_frame: Array) -> Self:
+        """The exact inverse of `to_frame`, even for a tilted sensor."""
+        return self._moved(world_from_frame, np.linalg.inv(world_from_frame[:2, :2].T))
+
+    def _moved(self, for_centres: Array, for_directions: Array) -> Self:
+        geometry = self.geometry.astype(np.float64)
+        geometry[:, :3] = transform_points(for_centres, geometry[:, :3])
+        x, y = for_directions @ [np.cos(geometry[:, 6]), np.sin(geometry[:, 6])]
+        geometry[:, 6] = np.arctan2(y, x)
+        velocities = None if self.velocities is None else self.velocities @ for_directions.T
+        return replace(self, geometry=geometry, velocities=velocities)
+
+    @property
+    def unseen(self) -> Array:
+        """(N,) whether the dataset says that no LiDAR or radar point lies in each box."""
+        if self.lidar_points is None or self.radar_points is None:
+            return np.zeros(len(self), bool)
+        return self.lidar_points + self.radar_points == 0
 
     @property
     def names(self) -> list[str]:

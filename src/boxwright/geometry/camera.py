@@ -33,20 +33,26 @@ class Camera:
         width, height = self.size
         return (u >= 0) & (u < width * depth) & (v >= 0) & (v < height * depth)
 
+    def segments(self, ends: Array) -> Array:
+        """(..., 2, 3) LiDAR-frame line segments -> (..., 2, 2) pixels, not clipped.
+
+        Only the part in front of the camera counts. With none, the result is NaN.
+        """
+        ends = transform_points(self.image_from_lidar, ends)
+        others = ends[..., ::-1, :]
+        behind, both = ends[..., 2:] < _NEAR, (ends[..., 2:] < _NEAR).all(-2, keepdims=True)
+        span = np.where(behind & ~both, others[..., 2:] - ends[..., 2:], 1)
+        ends = ends + behind * (_NEAR - ends[..., 2:]) / span * (others - ends)
+        return np.where(both, np.nan, ends[..., :2] / np.maximum(ends[..., 2:], _NEAR))
+
     def outlines(self, corners: Array) -> Array:
         """(N, 8, 3) LiDAR-frame box corners -> (N, 4) left, top, right, bottom, not clipped.
 
         Only the part of a box in front of the camera counts. With none, right < left.
         """
-        projected = transform_points(self.image_from_lidar, corners)
-        start, end = projected[:, BOX_EDGES[:, 0]], projected[:, BOX_EDGES[:, 1]]
-        crosses = (start[..., 2] < _NEAR) != (end[..., 2] < _NEAR)
-        share = (_NEAR - start[..., 2]) / np.where(crosses, end[..., 2] - start[..., 2], 1)
-        points = np.concatenate([projected, start + share[..., None] * (end - start)], axis=1)
-        ahead = np.concatenate([projected[..., 2] >= _NEAR, crosses], axis=1)[..., None]
-        pixels = points[..., :2] / np.maximum(points[..., 2:], _NEAR)
-        low = pixels.min(axis=1, where=ahead, initial=np.inf)
-        return np.hstack([low, pixels.max(axis=1, where=ahead, initial=-np.inf)])
+        pixels = self.segments(corners[:, BOX_EDGES]).reshape(-1, 2 * len(BOX_EDGES), 2)
+        low = np.fmin.reduce(pixels, axis=1, initial=np.inf)
+        return np.hstack([low, np.fmax.reduce(pixels, axis=1, initial=-np.inf)])
 
     def clip(self, outlines: Array) -> Array:
         """Cut (N, 4) outlines to the image. One that lies outside it ends up with no area."""

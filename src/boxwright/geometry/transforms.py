@@ -14,6 +14,37 @@ def rotation_z(angle: float) -> Array:
     return np.array([[cos, -sin, 0.0], [sin, cos, 0.0], [0.0, 0.0, 1.0]])
 
 
+def rotation_matrices(quaternions: Array) -> Array:
+    """(..., 4) quaternions as w, x, y, z, of any length but 0 -> (..., 3, 3)."""
+    w, x, y, z = np.moveaxis(quaternions / np.linalg.norm(quaternions, axis=-1)[..., None], -1, 0)
+    rows = [
+        [0.5 - y * y - z * z, x * y - w * z, x * z + w * y],
+        [x * y + w * z, 0.5 - x * x - z * z, y * z - w * x],
+        [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
+    ]
+    return 2 * np.moveaxis(np.array(rows), (0, 1), (-2, -1))
+
+
+def pose_matrices(translations: Array, quaternions: Array) -> Array:
+    """(..., 3) and (..., 4) -> the (..., 4, 4) transforms that turn a point and then shift it."""
+    matrices = np.zeros((*translations.shape[:-1], 4, 4))
+    matrices[..., :3, :3], matrices[..., :3, 3] = rotation_matrices(quaternions), translations
+    matrices[..., 3, 3] = 1
+    return matrices
+
+
+def quaternion_yaws(quaternions: Array) -> Array:
+    """(..., 4) -> the direction, seen from above, in which each turns the x axis."""
+    w, x, y, z = np.moveaxis(quaternions, -1, 0)
+    return np.arctan2(2 * (x * y + w * z), w * w + x * x - y * y - z * z)
+
+
+def yaw_quaternions(yaws: Array) -> Array:
+    """The inverse of `quaternion_yaws`, for turns about z."""
+    zeros = np.zeros_like(yaws)
+    return np.stack([np.cos(yaws / 2), zeros, zeros, np.sin(yaws / 2)], axis=-1)
+
+
 def transform_points(matrix: Array, points: Array) -> Array:
     """Apply the top three rows of a (3, 4) or (4, 4) matrix to (..., 3) points."""
     # einsum stays on the calling thread; a BLAS product would wake a pool that then spins

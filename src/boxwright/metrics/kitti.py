@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,13 @@ class KittiScores:
             for name, metrics in self.ap.items()
             for metric, values in metrics.items()
         }
+
+    def headline(self) -> dict[str, float]:
+        return {name: ap for name, ap in self.scalars().items() if name.endswith(("bev", "3d"))}
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self.ap
 
 
 class _Table:

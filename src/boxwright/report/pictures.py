@@ -1,4 +1,4 @@
-"""Scans and boxes, seen from above."""
+"""Boxes drawn on scans from above, and on camera images."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from PIL import Image
 
 from boxwright.data import Frame
-from boxwright.geometry import Boxes, corners
+from boxwright.geometry import BOX_EDGES, Boxes, corners
 
 _LABEL, _FOUND = "#009e73", "#d55e00"
 _REACH = 52.0  # metres ahead
@@ -39,6 +40,32 @@ def save_top_views(
         axes.set(xlim=(0.45 * _REACH, -0.45 * _REACH), ylim=(0, _REACH), aspect="equal")
         axes.set(xlabel="y (m)", ylabel="x (m)")
         axes.set_title(f"Frame {frame.id}", parse_math=False)
+    _finish(figure, path, min_score)
+
+
+def save_camera_views(path: Path, frame: Frame, found: Boxes, min_score: float) -> None:
+    """The frame's images with its labels and the boxes found. A cross marks a box's front."""
+    cameras = {name: c for name, c in frame.cameras.items() if c.image and c.image.is_file()}
+    columns = min(len(cameras), 3)
+    rows, (width, height) = -(-len(cameras) // columns), next(iter(cameras.values())).size
+    size = 16, rows * (16 / columns * height / width + 0.3) + 0.4
+    figure = Figure(figsize=size, layout="constrained")
+    assert found.scores is not None
+    layers = (frame.boxes, _LABEL, 1.8), (found[found.scores >= min_score], _FOUND, 0.9)
+    for place, (name, camera) in enumerate(cameras.items(), start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        with Image.open(str(camera.image)) as image:
+            axes.imshow(image.convert("RGB"))
+        for boxes, colour, thickness in (layer for layer in layers if layer[0]):
+            edges = corners(np.asarray(boxes))[:, [*BOX_EDGES, (0, 7), (3, 4)]]
+            lines = list(camera.segments(edges).reshape(-1, 2, 2))
+            axes.add_collection(LineCollection(lines, colors=colour, linewidths=thickness), False)
+        axes.set_axis_off()
+        axes.set_title(name, parse_math=False)
+    _finish(figure, path, min_score)
+
+
+def _finish(figure: Figure, path: Path, min_score: float) -> None:
     handles = [Line2D([], [], color=_LABEL, lw=2.5), Line2D([], [], color=_FOUND)]
     names = ["Label", f"Detection scoring {min_score} or more"]
     figure.legend(handles, names, loc="outside lower center", ncols=2)

@@ -1,25 +1,25 @@
 """KITTI's folders, read as they are."""
 
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Self
 
-from PIL import Image
-
+from boxwright.console import note
+from boxwright.data.dataset import Dataset
 from boxwright.data.frame import Frame
 from boxwright.data.kitti.calibration import read_calibration
 from boxwright.data.kitti.convert import boxes_from_rows
 from boxwright.data.kitti.rows import Rows, read_labels
-from boxwright.data.scans import read_scan
-from boxwright.errors import InputError, require
+from boxwright.data.sensors import image_size, read_scan
+from boxwright.errors import require
 from boxwright.files import files_in, read_rows
-from boxwright.geometry import Camera
+from boxwright.geometry import Boxes, Camera
 
 CAMERA = "image_2"
 USUAL_IMAGE_SIZE = (1242, 375)
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG")
 
 
-class KittiDataset:
+class KittiDataset(Dataset):
     """The frames of one split, with each scan cut to the camera's view.
 
     A split is the ids in `ImageSets/NAME.txt`. Without that file, `train` is every frame that is
@@ -50,11 +50,9 @@ class KittiDataset:
     def has_split(self, split: str) -> bool:
         return self.split_file(split).is_file()
 
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __iter__(self) -> Iterator[Frame]:
-        return (self[index] for index in range(len(self)))
+    @property
+    def split_hint(self) -> str:
+        return f"list ids in {self.split_file('train')} and {self.split_file('val')}"
 
     def __getitem__(self, index: int) -> Frame:
         camera = self.camera(index)
@@ -62,6 +60,29 @@ class KittiDataset:
         boxes = boxes_from_rows(self.labels(index), camera) if self.is_labelled(index) else None
         seen = points.compress(camera.sees(points), axis=0)
         return Frame(self.ids[index], seen, boxes, {CAMERA: camera})
+
+    def boxes(self, index: int) -> Boxes:
+        return boxes_from_rows(self.labels(index), self.camera(index))
+
+    def label_record(self, index: int) -> str:
+        return self.labels(index).text()
+
+    def check(self, index: int, sweeps: int) -> None:
+        self[index]
+        self.labels(index)
+
+    def trainable(self) -> Self:
+        """The frames that have a label file."""
+        labelled = [index for index in range(len(self)) if self.is_labelled(index)]
+        require(labelled, f"{self.label_path(0)}: no such file; no training frame has a label file")
+        if others := sorted(set(range(len(self))) - set(labelled)):
+            for scan in map(self.scan_path, others):
+                require(scan.is_file(), f"{scan}: no such scan, but split {self.split!r} lists it")
+            note(
+                f"Leaving out {len(others)} frames with no label file, such as "
+                f"{self.label_path(others[0])}. A frame with no objects has an empty one."
+            )
+        return self.subset(labelled)
 
     def scan_path(self, index: int) -> Path:
         return self.folder / f"velodyne/{self.ids[index]}.bin"
@@ -72,9 +93,9 @@ class KittiDataset:
     def calibration_path(self, index: int) -> Path:
         return self.folder / f"calib/{self.ids[index]}.txt"
 
-    def sources(self, index: int) -> tuple[Path, ...]:
-        """The files that a frame's points and boxes come from."""
-        return self.scan_path(index), self.label_path(index), self.calibration_path(index)
+    def sources(self) -> list[Path]:
+        paths = self.scan_path, self.label_path, self.calibration_path
+        return [path(index) for index in range(len(self)) for path in paths]
 
     def is_labelled(self, index: int) -> bool:
         return self.label_path(index).is_file()
@@ -89,11 +110,7 @@ class KittiDataset:
         matrices = read_calibration(self.calibration_path(index))
         for suffix in _IMAGE_SUFFIXES:
             if (path := self.folder / f"{CAMERA}/{self.ids[index]}{suffix}").is_file():
-                try:
-                    with Image.open(path) as image:
-                        return Camera(*matrices, image.size, path)
-                except OSError:
-                    raise InputError(f"{path}: not a readable image") from None
+                return Camera(*matrices, image_size(path), path)
         return Camera(*matrices, USUAL_IMAGE_SIZE)
 
     def _folder(self, part: str) -> Path:

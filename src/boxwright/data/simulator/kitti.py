@@ -1,8 +1,6 @@
 """Writing simulated streets in KITTI's layout."""
 
-import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -12,8 +10,8 @@ from boxwright.data.kitti.calibration import calibration_text
 from boxwright.data.kitti.convert import rows_from_boxes
 from boxwright.data.kitti.dataset import USUAL_IMAGE_SIZE
 from boxwright.data.simulator.lidar import Scan, scan
+from boxwright.data.simulator.output import new_dataset
 from boxwright.data.simulator.street import Street, random_street
-from boxwright.errors import require
 from boxwright.geometry import Boxes, Camera, corners
 
 _CAMERA = Camera(
@@ -38,14 +36,8 @@ def simulate_kitti(out: Path, train: int, val: int, seed: int = 0, force: bool =
     """Write `train` and `val` frames, each of a street of its own. The same seed gives the same
     files. `force` replaces the folder's `training` and `ImageSets`, and touches nothing else.
     """
-    out.mkdir(parents=True, exist_ok=True)
-    require(
-        force or all(path.name.startswith(".") for path in out.iterdir()),
-        f"{out}: is not empty. Use another --out, or --force to replace the dataset in it.",
-    )
     ids = [f"{number:06d}" for number in range(train + val)]
-    with TemporaryDirectory(prefix=".partial-", dir=out) as name:
-        scratch = Path(name)
+    with new_dataset(out, force) as scratch:
         for folder in ("training/velodyne", "training/label_2", "training/calib", "ImageSets"):
             (scratch / folder).mkdir(parents=True)
         for number, frame in enumerate(progress(ids, "Simulating")):
@@ -57,14 +49,10 @@ def simulate_kitti(out: Path, train: int, val: int, seed: int = 0, force: bool =
             (scratch / f"training/calib/{frame}.txt").write_text(calibration_text(_CAMERA))
         for split, members in {"train": ids[:train], "val": ids[train:]}.items():
             (scratch / f"ImageSets/{split}.txt").write_text("".join(f"{i}\n" for i in members))
-        for folder in ("ImageSets", "training"):
-            if (out / folder).exists():
-                shutil.move(out / folder, scratch / f"old-{folder}")
-            (scratch / folder).rename(out / folder)
 
 
 def _labels(street: Street, seen: Scan) -> kitti.Rows:
-    geometry = np.array([thing.box for thing in street.things])
+    geometry = street.boxes
     whole = _CAMERA.outlines(corners(geometry))
     shown = np.prod(np.diff(_CAMERA.clip(whole).reshape(-1, 2, 2), axis=1)[:, 0].clip(0), axis=1)
     names = [thing.name for thing in street.things]

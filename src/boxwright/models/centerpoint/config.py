@@ -47,6 +47,7 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True):
     point_range: Range = (-51.2, -51.2, -5.0, 51.2, 51.2, 3.0)
     pillar_size: Positive = 0.2
     stride: Size = 4
+    field_units: tuple[Positive, ...] = ()
     encoder_channels: Sizes = (32, 64)
     head_channels: Size = 64
     box_gain: Positive = 1.0

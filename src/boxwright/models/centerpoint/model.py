@@ -24,7 +24,9 @@ class CenterPoint(nn.Module):
         super().__init__()
         self.config, sizes = config, [len(group) for group in config.groups]
         coder = Coder(config.map_grid, config.velocity, config.double_angle)
-        self.encoder = PillarEncoder(point_fields, config.encoder_channels, config.pillar_grid)
+        self.encoder = PillarEncoder(
+            point_fields, config.encoder_channels, config.pillar_grid, config.field_units
+        )
         self.neck = Neck(self.encoder.out_channels, config.neck, config.stride)
         self.head = CenterHead(
             self.neck.out_channels, config.head_channels, sizes, coder.widths, config.box_gain

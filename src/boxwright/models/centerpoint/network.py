@@ -51,12 +51,16 @@ class PointLayer(nn.Module):
 class PillarEncoder(nn.Module):
     """Point features -> a bird's-eye map. Every point counts, however full its pillar is."""
 
-    def __init__(self, point_fields: int, channels: Sequence[int], grid: Grid) -> None:
+    def __init__(
+        self, point_fields: int, channels: Sequence[int], grid: Grid, units: Sequence[float] = ()
+    ) -> None:
+        """`units` are the usual sizes of the fields after x, y and z. Any left out is 1."""
         super().__init__()
         # In metres, x and y would drown the offsets, which are hundreds of times smaller, and
         # training would begin by undoing that. The layer can express the same functions either way.
         (rows, columns), (dx, dy, _) = grid.shape, grid.cell
-        units = [columns * dx / 2, rows * dy / 2] + [1.0] * (point_fields - 2) + [dx, dy, 1.0] * 2
+        fields = [columns * dx / 2, rows * dy / 2, 1.0, *units, *[1.0] * point_fields]
+        units = fields[:point_fields] + [dx, dy, 1.0] * 2
         later = ([1.0] * 2 * width for width in channels)
         self.layers = nn.ModuleList(map(PointLayer, [units, *later], channels))
         self.shape, self.out_channels = grid.shape, channels[-1]

@@ -1,16 +1,17 @@
-"""Point files."""
+"""Sensor files."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from boxwright.errors import InputError, require
 from boxwright.geometry import Array
 
 
-def read_scan(path: Path, fields: Sequence[str]) -> Array:
-    """A headerless file of float32 rows -> (N, len(fields)), less any row that is not finite."""
+def require_scan(path: Path, fields: Sequence[str]) -> str:
+    """Check that the file is there and holds whole rows, and return their description."""
     require(path.is_file(), f"{path}: no such scan")
     size, columns = path.stat().st_size, len(fields)
     layout = f"rows of {columns} float32 values ({', '.join(fields)})"
@@ -18,7 +19,13 @@ def read_scan(path: Path, fields: Sequence[str]) -> Array:
         others = " or ".join(str(n) for n in range(3, 7) if size % (4 * n) == 0)
         hint = f", or it has {others} columns" if others else ""
         raise InputError(f"{path}: {size} bytes are not whole {layout}; it is cut off{hint}")
-    points = np.fromfile(path, "<f4").reshape(-1, columns)
+    return layout
+
+
+def read_scan(path: Path, fields: Sequence[str]) -> Array:
+    """A headerless file of float32 rows -> (N, len(fields)), less any row that is not finite."""
+    layout = require_scan(path, fields)
+    points = np.fromfile(path, "<f4").reshape(-1, len(fields))
     if not (finite := np.isfinite(points)).all():
         points = points[finite.all(axis=1)]
     # Read with the wrong number of columns, coordinates land among the intensities.
@@ -27,3 +34,12 @@ def read_scan(path: Path, fields: Sequence[str]) -> Array:
         f"{path}: does not hold {layout}: read that way, many intensities are negative",
     )
     return points
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """Width and height, from the file's header."""
+    try:
+        with Image.open(path) as image:
+            return image.size
+    except OSError:
+        raise InputError(f"{path}: not a readable image") from None

@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from boxwright.cli.options import Data, Force, Partial, Split
+
+
+def track(
+    data: Data,
+    detections: Annotated[Path, Argument(metavar="DETECTIONS", help="A nuScenes JSON file.")],
+    out: Annotated[Path, Option(help="The JSON file for the tracks.")],
+    split: Split = None,
+    partial: Partial = False,
+    force: Force = False,
+) -> None:
+    """Link detections into tracks, and write a tracking submission."""
+    from boxwright.data import open_dataset
+    from boxwright.tracking.submissions import track_file
+
+    count = track_file(open_dataset(data, split), detections, out, partial, force)
+    print(f"Wrote the tracks of {count} frame{'s' * (count != 1)} to {out}")

@@ -1,0 +1,67 @@
+"""What training and prediction need from a dataset, whatever its layout."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Self
+
+from boxwright.data.frame import Frame
+from boxwright.geometry import Boxes
+
+
+class Dataset(ABC):
+    """The frames of one split. Those of a scene follow each other in the order of time."""
+
+    folder: Path  # frames with the same folder and id are the same frame
+    split: str
+    ids: list[str]
+    point_fields: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[Frame]:
+        return (self[index] for index in range(len(self)))
+
+    def subset(self, indices: Iterable[int]) -> Self:
+        """A dataset of only these frames."""
+        part = copy.copy(self)
+        part.ids = [self.ids[index] for index in indices]
+        return part
+
+    def present(self) -> Self:
+        """Without the scenes whose sensor files were never downloaded, which a note names."""
+        return self
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> Frame: ...
+
+    @abstractmethod
+    def trainable(self) -> Self:
+        """The frames that can be trained on. A note names any that are left out."""
+
+    @abstractmethod
+    def boxes(self, index: int) -> Boxes:
+        """A labelled frame's boxes, without reading its scan."""
+
+    @abstractmethod
+    def label_record(self, index: int) -> str:
+        """Text that changes with a frame's labels, and is the same on any machine."""
+
+    @abstractmethod
+    def check(self, index: int, sweeps: int) -> None:
+        """Raise now whatever detecting in this frame and scoring it would raise."""
+
+    @abstractmethod
+    def sources(self) -> list[Path]:
+        """The files whose change makes anything derived from these frames stale."""
+
+    @abstractmethod
+    def has_split(self, split: str) -> bool:
+        """Whether the dataset lists the members of this split."""
+
+    @property
+    @abstractmethod
+    def split_hint(self) -> str:
+        """How to define the splits, as the end of a sentence."""

@@ -1,0 +1,1 @@
+"""nuScenes' tables and submissions, and other datasets in that schema."""

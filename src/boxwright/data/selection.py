@@ -1,0 +1,42 @@
+"""A recipe's `data` section: which frames, points and labels a run learns from."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from boxwright.data import Dataset, Frame
+from boxwright.geometry import Array, Boxes
+from boxwright.settings import Settings
+
+
+class DataConfig(Settings, frozen=True):
+    train_split: str = "train"
+    val_split: str = "val"
+    aliases: dict[str, str] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    sweeps: Annotated[int, Meta(ge=1, le=100)] = 10
+    drop_near: bool = False
+    balance_classes: bool = False
+
+    def points(self, frame: Frame) -> Array:
+        return frame.read_points(self.sweeps, self.drop_near)
+
+    def labels(self, boxes: Boxes, classes: Sequence[str]) -> Boxes:
+        """The boxes of these classes that a sensor saw, with only the fields that are learnt."""
+        bare = Boxes(boxes.geometry, boxes.labels, boxes.classes, velocities=boxes.velocities)
+        return bare[~boxes.unseen].relabelled(classes, self.aliases)
+
+    def epoch(self, dataset: Dataset, classes: Sequence[str], seed: int) -> Array:
+        """The indices of the frames that make one epoch.
+
+        Balanced, each class that occurs gets an equal share, drawn from the frames that hold it.
+        """
+        if not self.balance_classes:
+            return np.arange(len(dataset))
+        holds = np.zeros((len(classes), len(dataset)), bool)
+        for index in range(len(dataset)):
+            holds[self.labels(dataset.boxes(index), classes).labels, index] = True
+        holds, rng = holds[holds.any(axis=1)], np.random.default_rng([seed, 2])
+        share = holds.sum() // len(holds)
+        return np.concatenate([rng.choice(np.flatnonzero(row), share) for row in holds])
