@@ -109,7 +109,7 @@ def test_two_real_detectors_score_as_in_the_official_evaluator(real_data, tmp_pa
     dataset = bw.open_dataset(root)
     labels = [dataset.labels(index) for index in range(len(dataset))]
     for name in "lidar", "frustum":
-        found = evaluate(labels, read_result_folder(dataset, root / "results" / name)).ap
+        found = evaluate(labels, read_result_folder(dataset, root / "results" / name)[1]).ap
         expected = json.loads((root / f"results/{name}.expected.json").read_text())
         assert found == {
             kind: {
