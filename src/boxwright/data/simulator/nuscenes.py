@@ -95,7 +95,8 @@ def simulate_nuscenes(
 ) -> None:
     """Write `train` and `val` keyframes, in scenes that bear the names of the official splits.
 
-    The same seed gives the same files. Each keyframe has `sweeps` scans, its own included.
+    The same seed gives the same files. A keyframe has `sweeps` scans, its own included, and a
+    scene's first has half as many.
     """
     jobs = []
     for split, total in {"train": train, "val": val}.items():
@@ -163,7 +164,7 @@ def _fixed_tables() -> Tables:
 def _write_scene(root: Path, seed: int, sweeps: int, job: tuple[str, int]) -> Tables:
     scene = _Scene(root, seed, *job)
     for frame in range(job[1]):
-        scene.add_sample(frame * _FRAME, sweeps if frame else 1)
+        scene.add_sample(frame * _FRAME, sweeps if frame else max(sweeps // 2, 1))
     return scene.tables()
 
 
