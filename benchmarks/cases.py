@@ -6,10 +6,12 @@ from types import SimpleNamespace
 import torch
 
 import boxwright as bw
-from benchmarks import files, peers, plain, workloads
+from benchmarks import cameras, files, peers, plain, workloads
 from benchmarks.workloads import NETWORKS
-from boxwright.engine.batches import collate
 from boxwright.engine.devices import pick_dtype
+from boxwright.engine.lidar_detector import LidarDetector
+from boxwright.engine.objectives import Objective
+from boxwright.engine.point_batches import collate
 from boxwright.engine.recipe import TrainConfig
 from boxwright.engine.replay import replayed
 from boxwright.engine.step import TrainStep
@@ -27,14 +29,14 @@ SIZES = [len(group) for group in NUSCENES.groups]
 def our_training(network, precision, rng, device):
     batch = [tensor.to(device) for tensor in collate(workloads.samples(rng, network, 4))]
     model = CenterPoint(NETWORKS[network], batch[0].shape[2]).to(device)
-    step = TrainStep(model, TrainConfig(), 10_000, pick_dtype(precision, device))
+    step = TrainStep(Objective(model, pick_dtype(precision, device)), TrainConfig(), 10_000)
     return partial(replayed(step, device), *batch)
 
 
 def our_inference(network, precision, rng, device):
     ((points, _),) = workloads.samples(rng, network, 1)
     fields = tuple("xyzit"[: points.shape[1]])
-    detector = bw.Detector(CenterPoint(NETWORKS[network], len(fields)), fields, device, precision)
+    detector = LidarDetector(CenterPoint(NETWORKS[network], len(fields)), fields, device, precision)
     return partial(detector.detect, torch.tensor(points, device=device))
 
 
@@ -177,10 +179,22 @@ CASES = {
         "Boxwright": partial(aligned_iou, partial(bw.ops.iou_3d, aligned=True)),
         "autograd": partial(aligned_iou, autograd_iou),
     },
+    "train-sparsedrive": {
+        "Boxwright": partial(cameras.training, "auto"),
+        "Boxwright, float32": partial(cameras.training, "float32"),
+    },
+    "stream-sparsedrive": {
+        "Boxwright": partial(cameras.streaming, "auto"),
+        "Boxwright, float32": partial(cameras.streaming, "float32"),
+    },
+    "match-and-loss": _against("plain PyTorch and SciPy", cameras.set_loss),
+    "aggregate": _against("grid_sample", partial(cameras.aggregation, False)),
+    "aggregate-gradient": _against("grid_sample", partial(cameras.aggregation, True)),
+    "assign": _against("SciPy", cameras.assignment),
     "kitti-eval": _against("C++ evaluator", files.kitti_eval),
     **{
         f"nuscenes-{task}-{size}": _against("devkit", partial(files.nuscenes_eval, task, scenes))
-        for size, scenes in {"mini": 2, "val": 150}.items()
+        for size, scenes in {"mini": 2, "tenth": 14, "val": 150}.items()
         for task in ("detection", "tracking")
     },
     "nuscenes-open": {

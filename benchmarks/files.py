@@ -15,7 +15,7 @@ import boxwright as bw
 from benchmarks import nuscenes_files, workloads
 from benchmarks.workloads import Unavailable
 from boxwright.data.nuscenes.results import read_submission
-from boxwright.engine.batches import Batches
+from boxwright.engine.point_batches import PointBatches
 from boxwright.engine.recipe import load_recipe
 
 BOXWRIGHT = [sys.executable, "-m", "boxwright"]
@@ -93,7 +93,7 @@ def loading(changes, rng, device):
     """A batch of four, on one core."""
     dataset = bw.open_dataset(_made("scans", nuscenes_files.write_scans))
     recipe = load_recipe("centerpoint-nuscenes", ["train.batch_size=4", *changes])
-    batches, steps = Batches(dataset, recipe, seed=0), count()
+    batches, steps = PointBatches(dataset, recipe, seed=0), count()
     return lambda: batches[next(steps) % len(batches)]
 
 

@@ -4,6 +4,8 @@ Run as a program, since Triton cannot compile in a process that has its interpre
 Prints the name of each kernel compiled.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 import triton
@@ -47,3 +49,14 @@ for dtype in torch.float32, torch.float64:
     ops.points_in_boxes(boxes, boxes)
     for circle in False, True:
         suppress(boxes[None], boxes[None, :, 0] > 0, boxes[0, :1], 1, circle)
+    for queries in 20, 900:
+        ops.assign(torch.empty(48, queries, 35, device="meta", dtype=dtype))
+for dtype, channels, groups, levels in (
+    (torch.float32, 256, 8, 4),
+    (torch.bfloat16, 256, 8, 4),
+    (torch.float16, 18, 3, 3),
+    (torch.float64, 1, 1, 1),
+):
+    empty = partial(torch.empty, device="meta", dtype=dtype, requires_grad=True)
+    maps = [empty(2, 6, channels, 64 >> k, 176 >> k) for k in range(levels)]
+    ops.aggregate(maps, empty(2, 9, 13, 6, 2), empty(2, 9, 13, 6, levels, groups)).sum().backward()

@@ -6,9 +6,13 @@ from contextlib import contextmanager
 import numpy as np
 import shapely
 import torch
+from scipy.linalg import block_diag
 from shapely import affinity
 
 import boxwright as bw
+from boxwright.engine.camera_inputs import standardising
+from boxwright.engine.recipe import load_recipe
+from boxwright.geometry import rotation_z
 from boxwright.models.centerpoint.config import (
     CenterPointConfig,
     DecodeConfig,
@@ -40,6 +44,38 @@ SMALL_NETWORK = CenterPointConfig(
     neck=NeckConfig((8, 16, 16), (2, 2, 2), (1, 1, 1), 8),
     decode=DecodeConfig(min_score=0.01, candidates=20, keep=7),
 )
+
+# Turns either SparseDrive recipe into one that trains in a second or two.
+TINY_CAMERA = [
+    'model.backbone={name="resnet10t", pretrained=false}',
+    "model.backbone.options={stem_width=4, channels=[8, 8, 8, 8]}",
+    *("model.image_size=[96, 32]", "model.strides=[8, 16]", "model.depth_levels=2"),
+    *("model.channels=16", "model.queries=24", "model.memory.size=10"),
+    "model.head={layers=3, heads=2, groups=2, embedding_depth=1}",
+    "model.denoising={groups=3, temporal_groups=2, labels=4}",
+    "model.decode={keep=20, nms_iou=0.2, track_probability=0.001}",
+    *("train.epochs=3", "train.batch_size=2"),
+]
+SMALL_SPARSEDRIVE = load_recipe("sparsedrive-nuscenes", TINY_CAMERA).model
+
+
+def camera_batch(rng, frames=2, cameras=3, slots=8):
+    """The arguments of `CameraObjective`, for SMALL_SPARSEDRIVE. Every frame continues a clip."""
+    forwards = np.array([[48.0, -60, 0, 0], [16, 0, -60, 0], [1, 0, 0, 0]])
+    turns = [block_diag(rotation_z(2 * k), 1) for k in range(cameras)]
+    boxes = np.hstack([random_boxes(rng, frames * slots, 20), rng.normal(size=(frames * slots, 2))])
+    labels = np.sort(rng.integers(-2, 10, (frames, slots)).clip(-1))[:, ::-1].copy()
+    depths = rng.uniform(2, 70, (frames, cameras, 4, 12))
+    arrays = (
+        rng.integers(0, 255, (frames, cameras, 32, 96, 3), np.uint8),
+        np.tile(standardising(), (frames, cameras, 1, 1)),
+        np.tile(forwards @ turns, (frames, 1, 1, 1)),
+        *(np.where(depths < 20, np.inf, depths), np.full((frames, cameras), 60.0)),
+        *(rng.random((frames, 96)) < 0.5, rng.random((frames, 32)) < 0.5),
+        *(np.tile(np.eye(4), (frames, 1, 1)), np.full(frames, 0.5)),
+        *(boxes.reshape(frames, slots, 9), labels, np.tile(np.arange(slots), (frames, 1))),
+    )
+    return [torch.tensor(a).float() if a.dtype == float else torch.tensor(a) for a in arrays]
 
 
 def random_boxes(rng, count, spread=4.0):

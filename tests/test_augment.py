@@ -13,7 +13,7 @@ from boxwright.data.inside import points_inside
 from boxwright.data.objects import ObjectsConfig, vary_objects
 from boxwright.data.paste import paste
 from boxwright.data.selection import DataConfig
-from boxwright.engine.batches import Batches, collate, point_bucket
+from boxwright.engine.point_batches import PointBatches, collate, point_bucket
 from boxwright.engine.recipe import load_recipe
 from boxwright.geometry import rotation_z
 
@@ -106,7 +106,7 @@ def test_the_bank_is_cached_until_a_file_changes_or_it_is_torn(copy, monkeypatch
 def test_pasting_stops_for_the_last_epochs_and_each_epoch_sees_every_frame(streets):
     dataset = bw.open_dataset(streets, "train")
     recipe = load_recipe("centerpoint-kitti", ["train.epochs=10"])
-    batches = Batches(dataset, recipe, seed=0)
+    batches = PointBatches(dataset, recipe, seed=0)
     own = sorted(len(f.boxes.relabelled(recipe.model.classes, {"Van": "Car"})) for f in dataset)
     late, last = ([len(batches.sample(6 * epoch + i)[1]) for i in range(6)] for epoch in (8, 9))
     assert sum(late) > sum(own) and sorted(last) == own
@@ -139,7 +139,7 @@ def test_nuscenes_objects_are_pasted_as_recorded_with_their_sweeps_and_velocity(
     changes = [
         "augment={paste={car=99}, paste_on_ground=false, rotation=0, mirror_y=0, scale=[1, 1]}"
     ]
-    batches = Batches(bw.open_dataset(drives), load_recipe("centerpoint-nuscenes", changes), 0)
+    batches = PointBatches(bw.open_dataset(drives), load_recipe("centerpoint-nuscenes", changes), 0)
     (points, boxes), bank = batches.sample(0), batches.bank.boxes
     pasted = boxes[-3:]
     sources = [abs(bank.geometry - box).sum(1).argmin() for box in pasted.geometry]

@@ -1,5 +1,6 @@
 """The benchmarks compare like with like. Nothing is timed here."""
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -35,3 +36,11 @@ def test_both_decoders_find_the_same_boxes(rng, monkeypatch):
     monkeypatch.setattr(peers, "opencv_nms", peers.torchvision_nms)
     ours, theirs = (make(rng, torch.device("cpu"))() for make in CASES["decode-sparse"].values())
     assert_close(ours.boxes[ours.labels >= 0][:, :7], torch.cat(theirs))
+
+
+def test_both_set_losses_give_the_same_gradients():
+    gradients = []
+    for make in CASES["match-and-loss"].values():
+        torch.manual_seed(0)
+        gradients.append(make(np.random.default_rng(0), torch.device("cpu"))())
+    assert_close(*gradients)

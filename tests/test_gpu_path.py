@@ -10,18 +10,23 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import SMALL_NETWORK, random_batch
+from msgspec.structs import replace
+from support import SMALL_NETWORK, SMALL_SPARSEDRIVE, camera_batch, random_batch
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import boxwright
+from boxwright.engine.camera_detector import CameraDetector
+from boxwright.engine.objectives import CameraObjective, Objective
 from boxwright.engine.recipe import TrainConfig
 from boxwright.engine.replay import replayed
 from boxwright.engine.step import TrainStep
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.layers import frozen
+from boxwright.models.sparsedrive.memory import Memory, Motion
+from boxwright.models.sparsedrive.model import SparseDrive, Views
 
 pytest.importorskip("triton")
 
@@ -80,7 +85,7 @@ def launches(monkeypatch):
 def test_steps_never_wait_for_the_host(dtype, launches, rng):
     model, batch = CenterPoint(SMALL_NETWORK, 5), [t.to("meta") for t in random_batch(rng)]
     detect = frozen(model, dtype).to("meta")
-    step = TrainStep(model.to("meta"), TrainConfig(), 10, dtype)
+    step = TrainStep(Objective(model.to("meta"), dtype), TrainConfig(), 10)
     with OnDeviceOnly(), NoPythonData():
         for training in True, False:
             model.train(training)
@@ -88,6 +93,26 @@ def test_steps_never_wait_for_the_host(dtype, launches, rng):
         found = detect(batch[0], dtype)
     assert found.boxes.shape == (2, 14, 9)
     assert {"_locate", "_pool", "_route", "_draw", "_mark", "_sweep"} <= set(launches)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("polar", [False, True])
+def test_camera_steps_never_wait_for_the_host(dtype, polar, launches, rng):
+    config = replace(SMALL_SPARSEDRIVE, head=replace(SMALL_SPARSEDRIVE.head, polar=polar))
+    model, batch = SparseDrive(config), [t.to("meta") for t in camera_batch(rng)]
+    detect = frozen(model, dtype).to("meta")
+    detect.backbone.to(dtype)  # meta tensors have no autocast
+    schedule = TrainConfig(schedule="cosine", backbone_rate=0.5)
+    step = TrainStep(CameraObjective(model.to("meta"), torch.float32, 2), schedule, 10)
+    memory = Memory(*(t.to("meta") for t in model.blank_memory(2)[0]))
+    with OnDeviceOnly(), NoPythonData():
+        step(*batch)
+        for tracks in False, True:
+            found, _, memory = detect(
+                Views(batch[0], batch[2]), Motion(*batch[7:9]), memory, dtype, tracks
+            )
+    assert found.boxes.shape == (2, 20, 9)
+    assert {"_assign", "_gather", "_spread", "_sweep"} <= set(launches)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +152,7 @@ def test_the_replayed_training_step_is_the_eager_one(rng, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = CenterPoint(SMALL_NETWORK, 5).cuda()
     eager, graphed = (
-        TrainStep(copy.deepcopy(model), TrainConfig(), 8, torch.float32) for _ in "ab"
+        TrainStep(Objective(copy.deepcopy(model), torch.float32), TrainConfig(), 8) for _ in "ab"
     )
     replay = replayed(graphed, torch.device("cuda"))
     for warm, batch in changing_batches(rng):
@@ -151,3 +176,24 @@ def test_the_replayed_inference_step_is_the_eager_one(dtype, rng):
     for warm, (points, _, _) in changing_batches(rng):
         results = [without_waiting(f, points) if warm else f(points) for f in (replay, eager)]
         assert_close(*map(list, results), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_replayed_camera_training_step_learns_without_waiting(dtype, rng):
+    objective = CameraObjective(SparseDrive(SMALL_SPARSEDRIVE).cuda(), dtype, 2)
+    replay = replayed(TrainStep(objective, TrainConfig(), 60), torch.device("cuda"))
+    batch = [tensor.cuda() for tensor in camera_batch(rng)]
+    losses = [
+        (without_waiting(replay, *batch) if k > 1 else replay(*batch))[0][0] for k in range(60)
+    ]
+    assert losses[-1] < 0.8 * losses[0] and objective.state["memory.valid"].all()
+
+
+@pytest.mark.gpu
+def test_streaming_on_a_gpu_gives_the_cpus_scores(drives, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    model, dataset = SparseDrive(SMALL_SPARSEDRIVE), boxwright.open_dataset(drives)
+    streams = (CameraDetector(model, d, "float32").detect_all(dataset) for d in ("cpu", "cuda"))
+    for ours, theirs in zip(*streams, strict=True):
+        assert ours.scores[0] == pytest.approx(theirs.scores[0], rel=1e-2)

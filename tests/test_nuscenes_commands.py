@@ -36,6 +36,16 @@ def test_predict_writes_what_detect_finds_and_validation_scored(trained, drives,
     assert_allclose(np.c_[written, written.velocities], np.c_[boxes, boxes.velocities], atol=1e-6)
 
 
+def test_predicting_tracks_equals_tracking_the_predictions(trained, drives, run, tmp_path):
+    found, first, second = (tmp_path / f"{name}.json" for name in "abc")
+    run("predict", trained[0], drives, "--out", found)
+    run("track", drives, found, "--out", first)
+    run("predict", trained[0], drives, "--out", second, "--tracks")
+    a, b = (read_submission(bw.open_dataset(drives), p).listing.boxes for p in (first, second))
+    assert a.track_ids.tolist() == b.track_ids.tolist() != []
+    assert_allclose(a.geometry, b.geometry, atol=1e-9)
+
+
 def test_the_devkit_accepts_our_submissions(trained, drives, devkit, run, tmp_path):
     found, tracks, ours, theirs = (tmp_path / f"{name}.json" for name in "abcd")
     run("predict", trained[0], drives, "--out", found)

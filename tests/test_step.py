@@ -5,8 +5,9 @@ import torch
 from support import SMALL_NETWORK, random_batch
 from torch.testing import assert_close
 
+from boxwright.engine.objectives import Objective
 from boxwright.engine.recipe import TrainConfig
-from boxwright.engine.step import TrainStep, one_cycle
+from boxwright.engine.step import TrainStep, one_cycle, warm_cosine
 from boxwright.models.centerpoint.model import CenterPoint
 
 
@@ -21,7 +22,7 @@ def test_the_published_cycle(progress, rate, beta):
 
 def test_the_update_is_clipping_and_torch_adamw(rng):
     model, config = CenterPoint(SMALL_NETWORK, 5), TrainConfig(weight_decay=0.5, clip_norm=2)
-    twin, step = copy.deepcopy(model), TrainStep(model, config, 5, torch.float32)
+    twin, step = copy.deepcopy(model), TrainStep(Objective(model, torch.float32), config, 5)
     optimiser = torch.optim.AdamW(twin.parameters(), weight_decay=config.weight_decay)
     for number in range(5):
         batch = random_batch(rng)
@@ -38,7 +39,7 @@ def test_the_update_is_clipping_and_torch_adamw(rng):
 
 def test_a_non_finite_step_is_counted_and_changes_nothing(rng):
     model, batch = CenterPoint(SMALL_NETWORK, 5), random_batch(rng)
-    step = TrainStep(model, TrainConfig(), 10, torch.float32)
+    step = TrainStep(Objective(model, torch.float32), TrainConfig(), 10)
 
     def snapshot():
         return copy.deepcopy({k: v for k, v in (model.state_dict() | step.state).items() if v.ndim})
@@ -56,3 +57,9 @@ def test_a_non_finite_step_is_counted_and_changes_nothing(rng):
     assert step(*batch)[0].isfinite().all()
     assert counts() == [4, 2, 0]
     assert not torch.equal(snapshot()["head.heat.weight"], before["head.heat.weight"])
+
+
+def test_the_cosine_schedule_warms_up_from_a_third():
+    rates, betas = warm_cosine(torch.tensor([0, 500, 500_000, 10**6]), 10**6, 6.0, 500)
+    assert_close(rates, torch.tensor([2, 6, 3.003, 0.006]))
+    assert (betas == 0.9).all()

@@ -158,5 +158,5 @@ def test_empty_and_unlabelled_frames(copy, tmp_path, capsys):
 
 
 def test_labels_of_other_classes_are_refused(streets, tmp_path):
-    with pytest.raises(bw.InputError, match=r"no training label is of a class .*\(Boat\)"):
+    with pytest.raises(bw.InputError, match=r"no training label is of one of .*\(Boat\)"):
         train(streets, tmp_path, 'model.groups=[["Boat"]]', "augment.paste={}", "data.aliases={}")

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from boxwright import ops
     from boxwright.data import Frame, open_dataset
-    from boxwright.engine.detector import Detector, load
+    from boxwright.engine.detector import Detector
+    from boxwright.engine.model_file import load
     from boxwright.errors import InputError
     from boxwright.geometry import Boxes, Camera
     from boxwright.tracking import Tracker
@@ -33,7 +34,7 @@ _HOMES = {
     "Frame": "data",
     "InputError": "errors",
     "Tracker": "tracking",
-    "load": "engine.detector",
+    "load": "engine.model_file",
     "open_dataset": "data",
 }
 

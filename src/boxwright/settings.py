@@ -1,4 +1,4 @@
-"""The base of every recipe section, and the kinds of number that recipes hold."""
+"""The base of every recipe section, and the kinds of value that recipes hold."""
 
 from typing import Annotated
 
@@ -11,6 +11,8 @@ Real = Annotated[float, Meta(ge=-1e9, le=1e9)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Sizes = Annotated[tuple[Size, ...], Meta(min_length=1)]
+Names = Annotated[tuple[Annotated[str, Meta(pattern=r"^\S+\Z")], ...], Meta(min_length=1)]
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,7 +1,7 @@
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from typer import Option
 
@@ -10,17 +10,45 @@ from boxwright.cli.options import Changes, Device, Force, Seed
 from boxwright.cli.predict import predict
 from boxwright.cli.simulate import simulate
 
-# Simulated streets are many and clean, so a coarser grid and a few epochs are enough.
-_CHANGES = (
-    "model.pillar_size=0.32",
-    "train.epochs=12",
-    "train.validate_every=0",
-)
+
+class _Demo(NamedTuple):
+    folder: str
+    recipe: str
+    changes: tuple[str, ...]
+    simulation: dict[str, Any]
+
+
+_DEMOS = {
+    # Simulated streets are many and clean, so a coarser grid and a few epochs are enough.
+    "centerpoint": _Demo(
+        "runs/demo",
+        "centerpoint-kitti-small",
+        ("model.pillar_size=0.32", "train.epochs=12", "train.validate_every=0"),
+        {},
+    ),
+    # Cameras need many different scenes, and no sweeps.
+    "sparsedrive": _Demo(
+        "runs/demo-sparsedrive",
+        "sparsedrive-tiny",
+        (),
+        {
+            "layout": "nuscenes",
+            "train_frames": 1500,
+            "val_frames": 150,
+            "scene_frames": 6,
+            "sweeps": 1,
+        },
+    ),
+}
 
 
 def demo(
-    model: Annotated[Literal["centerpoint"], Option(help="The detector to show.")] = "centerpoint",
-    out: Annotated[Path, Option(help="The folder for everything.")] = Path("runs/demo"),
+    model: Annotated[
+        Literal["centerpoint", "sparsedrive"], Option(help="The detector to show.")
+    ] = "centerpoint",
+    out: Annotated[
+        Path | None, Option(help="The folder for everything. Default: one under runs/.")
+    ] = None,
     changes: Changes = None,
     seed: Seed = 0,
     device: Device = None,
@@ -32,26 +60,43 @@ def demo(
     """
     from boxwright.console import note
     from boxwright.data import is_dataset, open_dataset
-    from boxwright.engine import detector, trainer
+    from boxwright.data.nuscenes.dataset import NuScenesDataset
+    from boxwright.engine import trainer
+    from boxwright.engine.model_file import load
     from boxwright.engine.recipe import load_recipe
     from boxwright.engine.run_folder import RunFolder
-    from boxwright.report.pictures import save_top_views
+    from boxwright.errors import require
+    from boxwright.report.pictures import save_camera_views, save_top_views
 
-    recipe = load_recipe(f"{model}-kitti-small", [*_CHANGES, *(changes or ())])
-    data, run, results = out / "data", RunFolder(out / "run"), out / "predictions"
+    chosen = _DEMOS[model]
+    recipe = load_recipe(chosen.recipe, [*chosen.changes, *(changes or ())])
+    out, sequences = out or Path(chosen.folder), chosen.simulation.get("layout") == "nuscenes"
+    data, run = out / "data", RunFolder(out / "run")
+    require(
+        not is_dataset(data) or isinstance(open_dataset(data), NuScenesDataset) == sequences,
+        f"{out}: holds the demo of another model. Use another --out.",
+    )
     if force or not is_dataset(data):
-        simulate(data, seed=seed, force=force)
+        simulate(data, seed=seed, force=force, **chosen.simulation)
     if force or not run.finished:
         trainer.train(recipe, data, run.path, seed=seed, device=device, force=force)
     else:
         note(f"Keeping the finished run in {run.path}; --force would train it again.")
+    results = out / ("detections.json" if sequences else "predictions")
     predict(run.model, data, results, device=device)
     evaluate(data, results, json=out / "scores.json")
+    if sequences:
+        predict(run.model, data, out / "tracks.json", tracks=True, device=device)
+        evaluate(data, out / "tracks.json", json=out / "tracking-scores.json")
 
-    dataset, detect = open_dataset(data), detector.load(run.model, device).detect
-    trained = recipe.model.classes, recipe.data.aliases
+    dataset, picture = open_dataset(data), out / "boxes.png"
+    found = list(islice(load(run.model, device).detect_all(dataset), 3))
     frames = [
-        replace(f, boxes=f.boxes and f.boxes.relabelled(*trained)) for f in islice(dataset, 3)
+        replace(frame, boxes=frame.boxes and recipe.data.labels(frame.boxes, recipe.model.classes))
+        for frame in islice(dataset, 3)
     ]
-    save_top_views(out / "boxes.png", frames, [detect(frame) for frame in frames], min_score=0.3)
-    print(f"Saved a picture of the boxes to {out / 'boxes.png'}")
+    if recipe.sensor == "camera":
+        save_camera_views(picture, frames[-1], found[-1], min_score=0.1)
+    else:
+        save_top_views(picture, frames, found, min_score=0.3)
+    print(f"Saved a picture of the boxes to {picture}")

@@ -16,6 +16,7 @@ def predict(
         Option(help="A JSON file for nuScenes. Otherwise a folder, with a file for each frame."),
     ],
     split: Split = None,
+    tracks: Annotated[bool, Option("--tracks", help="Write tracks, not detections.")] = False,
     device: Device = None,
     precision: Annotated[
         Literal["auto", "float32", "bfloat16"],
@@ -24,8 +25,8 @@ def predict(
     force: Force = False,
 ) -> None:
     """Find boxes. A dataset's results are in its official submission format."""
-    from boxwright.engine import detector
+    from boxwright.engine.model_file import load
     from boxwright.engine.predict import predict as write_predictions
 
-    count = write_predictions(detector.load(model, device, precision), source, out, split, force)
+    count = write_predictions(load(model, device, precision), source, out, split, force, tracks)
     print(f"Wrote the results of {count} frame{'s' * (count != 1)} to {out}")

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from boxwright.data.frame import Frame
-from boxwright.geometry import Boxes
+from boxwright.geometry import Array, Boxes
 
 
 class Dataset(ABC):
@@ -30,16 +32,21 @@ class Dataset(ABC):
         part.ids = [self.ids[index] for index in indices]
         return part
 
-    def present(self) -> Self:
-        """Without the scenes whose sensor files were never downloaded, which a note names."""
+    def present(self, sensor: str) -> Self:
+        """Without the scenes whose "lidar" or "camera" files were never downloaded, with a note."""
         return self
+
+    @property
+    def scenes(self) -> Array:
+        """A number for each frame's scene. Without sequences, each frame is its own."""
+        return np.arange(len(self))
 
     @abstractmethod
     def __getitem__(self, index: int) -> Frame: ...
 
     @abstractmethod
     def trainable(self) -> Self:
-        """The frames that can be trained on. A note names any that are left out."""
+        """The frames that have labels. A note names any that are left out."""
 
     @abstractmethod
     def boxes(self, index: int) -> Boxes:
@@ -50,8 +57,8 @@ class Dataset(ABC):
         """Text that changes with a frame's labels, and is the same on any machine."""
 
     @abstractmethod
-    def check(self, index: int, sweeps: int) -> None:
-        """Raise now whatever detecting in this frame and scoring it would raise."""
+    def check_scans(self, index: int, sweeps: int) -> None:
+        """Raise now if a scan that this frame needs is missing or cut off."""
 
     @abstractmethod
     def sources(self) -> list[Path]:

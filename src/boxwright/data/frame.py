@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+import numpy as np
+
+from boxwright.errors import require
 from boxwright.geometry import Array, Boxes, Camera
 
 Reader: TypeAlias = Callable[[int, bool], Array]  # takes `sweeps` and `drop_near`
@@ -13,12 +16,11 @@ class _Points:
     """A field that is given as an array, or as a function that reads one when it is first used."""
 
     def __get__(self, frame: "Frame | None", _: type) -> Array:
-        if frame is None:
-            raise AttributeError("points")  # tells `dataclass` that there is no default
-        return frame.read_points()
+        return frame.read_points() if frame else None  # type: ignore[return-value] # the default
 
-    def __set__(self, frame: "Frame", value: Array | Reader) -> None:
-        vars(frame).update(_source=value, _clouds={})
+    def __set__(self, frame: "Frame", value: Array | Reader | None) -> None:
+        source = np.empty((0, 3), np.float32) if value is None else value
+        vars(frame).update(_source=source, _clouds={})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +48,23 @@ class Frame:
         if (sweeps, drop_near) not in clouds:
             clouds[sweeps, drop_near] = source(sweeps, drop_near)
         return clouds[sweeps, drop_near]
+
+    def motion_since(self, earlier: "Frame") -> tuple[Array, float]:
+        """The (4, 4) transform from that frame's coordinates to ours, and the seconds since.
+
+        The seconds are NaN if the scenes differ, or if neither frame is part of a sequence.
+        """
+        times, poses = (
+            (self.timestamp, earlier.timestamp),
+            (self.world_from_lidar, earlier.world_from_lidar),
+        )
+        if self.scene != earlier.scene or all(value is None for value in (*times, *poses)):
+            return np.eye(4), np.nan
+        require(
+            all(value is not None and np.isfinite(value).all() for value in (*times, *poses)),
+            f"frames {earlier.id} and {self.id} each need a finite timestamp and world_from_lidar",
+        )
+        return np.linalg.inv(poses[0]) @ poses[1], times[0] - times[1]  # type: ignore[arg-type, operator]
 
     def __repr__(self) -> str:
         boxes = "no labels" if self.boxes is None else f"{len(self.boxes)} boxes"

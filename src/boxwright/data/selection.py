@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from boxwright.data import Dataset, Frame
+from boxwright.data.clips import ClipsConfig
 from boxwright.geometry import Array, Boxes
 from boxwright.settings import Settings
 
@@ -18,13 +19,19 @@ class DataConfig(Settings, frozen=True):
     sweeps: Annotated[int, Meta(ge=1, le=100)] = 10
     drop_near: bool = False
     balance_classes: bool = False
+    clips: ClipsConfig = ClipsConfig()
 
     def points(self, frame: Frame) -> Array:
         return frame.read_points(self.sweeps, self.drop_near)
 
-    def labels(self, boxes: Boxes, classes: Sequence[str]) -> Boxes:
-        """The boxes of these classes that a sensor saw, with only the fields that are learnt."""
-        bare = Boxes(boxes.geometry, boxes.labels, boxes.classes, velocities=boxes.velocities)
+    def labels(self, boxes: Boxes, classes: Sequence[str], identities: bool = False) -> Boxes:
+        """The boxes of these classes that a sensor saw, with only the fields that are learnt.
+
+        With `identities` they have track ids, which are their places if the dataset has none.
+        """
+        ids = np.arange(len(boxes)) if boxes.track_ids is None else boxes.track_ids
+        learnt = boxes.velocities, ids if identities else None
+        bare = Boxes(boxes.geometry, boxes.labels, boxes.classes, None, *learnt)
         return bare[~boxes.unseen].relabelled(classes, self.aliases)
 
     def epoch(self, dataset: Dataset, classes: Sequence[str], seed: int) -> Array:

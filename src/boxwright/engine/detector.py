@@ -1,102 +1,50 @@
-"""A trained model, ready to find boxes."""
+"""What every trained model offers."""
 
-from collections.abc import Iterator
-from functools import partial
-from os import PathLike
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike
-from torch import Tensor
-from torch.nn import functional
 
 from boxwright.data import Dataset, Frame
-from boxwright.data.selection import DataConfig
-from boxwright.engine.batches import point_bucket
 from boxwright.engine.devices import pick_device, pick_dtype
-from boxwright.engine.model_file import read_model
 from boxwright.engine.recipe import Precision
-from boxwright.engine.replay import replayed
-from boxwright.errors import require
 from boxwright.files import read_ahead
-from boxwright.geometry import Array, Boxes
-from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.layers import frozen
+from boxwright.geometry import Boxes
+
+T = TypeVar("T")
 
 _READERS = 8  # threads, to keep up with a GPU
 
 
-class Detector:
+class Detector(ABC):
     """Holds its own frozen copy of a model. On a GPU, call it from one thread at a time."""
 
+    sensor: str  # "lidar" or "camera"
+    point_fields: tuple[str, ...] = ()
+
     def __init__(
-        self,
-        model: CenterPoint,
-        point_fields: tuple[str, ...],
-        device: str | torch.device | None = None,
-        precision: Precision = "auto",
-        data: DataConfig | None = None,
+        self, classes: tuple[str, ...], device: str | torch.device | None, precision: Precision
     ) -> None:
-        self.data = data or DataConfig()
-        self.classes, self.point_fields = model.config.classes, point_fields
-        self.device = pick_device(device)
-        dtype = pick_dtype(precision, self.device)
-        network = partial(frozen(model, dtype).to(self.device), dtype=dtype)
-        timed = point_fields[-1] == "age"
-        self._run = replayed(lambda x: network(_without_rings(x) if timed else x), self.device)
+        self.classes, self.device = classes, pick_device(device)
+        self.dtype = pick_dtype(precision, self.device)
 
-    @torch.inference_mode()
-    def detect(self, frame: Frame | Tensor | ArrayLike) -> Boxes:
-        """A frame, or bare (N, len(point_fields)) points -> boxes in their frame, best first.
+    @abstractmethod
+    def detect(self, frame: Frame) -> Boxes:
+        """The boxes in one frame by itself, in its LiDAR's coordinates, best first."""
 
-        A frame's sweeps are merged as they were in training. Points that are not finite or lie
-        outside the model's range are left out.
-        """
-        points = self.data.points(frame) if isinstance(frame, Frame) else frame
-        if not isinstance(points, Tensor):
-            points = torch.from_numpy(np.array(points, np.float32))
-        require(
-            points.ndim == 2 and points.shape[1] == len(self.point_fields),
-            f"the model takes points of shape (N, {len(self.point_fields)}), with the fields "
-            f"{', '.join(self.point_fields)}; these have shape {tuple(points.shape)}",
-        )
-        padding = 0, 0, 0, point_bucket(len(points)) - len(points)
-        padded = functional.pad(points.to(self.device, torch.float32), padding, value=torch.nan)
-        boxes, scores, labels = (tensor.cpu().numpy()[0] for tensor in self._run(padded[None]))
-        velocities = boxes[:, 7:] if boxes.shape[1] > 7 else None
-        order = np.argsort(-scores, kind="stable")
-        return Boxes(boxes[:, :7], labels, self.classes, scores, velocities)[
-            order[labels[order] >= 0]
-        ]
+    @abstractmethod
+    def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
+        """The boxes of each frame in turn. With `tracks`, they have `track_ids`."""
 
-    def detect_all(self, dataset: Dataset) -> Iterator[Boxes]:
-        """The boxes of each frame in turn. The next few frames are read meanwhile."""
+    @abstractmethod
+    def check(self, dataset: Dataset, index: int) -> None:
+        """Raise now if a file that this frame needs is missing."""
 
-        def read(index: int) -> Array:
-            return self.data.points(dataset[index])
+    def _read(self, dataset: Dataset, read: Callable[[Frame], T]) -> Iterator[tuple[Frame, T]]:
+        """Each frame with what `read` makes of it, a few frames ahead of the caller."""
 
-        clouds = read_ahead(
-            read, range(len(dataset)), _READERS if self.device.type == "cuda" else 1
-        )
-        return map(self.detect, clouds)
+        def both(index: int) -> tuple[Frame, T]:
+            return (frame := dataset[index]), read(frame)
 
-
-def _without_rings(points: Tensor) -> Tensor:
-    """A raw scan's last column is the beam's number, where the model expects the point's age.
-
-    The ages of merged sweeps are never all whole numbers, unless they are all 0.
-    """
-    ages = points[..., -1:]
-    return torch.cat([points[..., :-1], ages * (ages.frac() > 0).any()], -1)
-
-
-def load(
-    path: str | PathLike[str],
-    device: str | torch.device | None = None,
-    precision: Precision = "auto",
-) -> Detector:
-    """Open a model file, or the model of a finished run's folder. No pickled code is run."""
-    file = Path(path).expanduser()
-    header, model, _ = read_model(file / "model.safetensors" if file.is_dir() else file)
-    return Detector(model, header.point_fields, device, precision, header.recipe.data)
+        return read_ahead(both, range(len(dataset)), _READERS if self.device.type == "cuda" else 1)

@@ -1,5 +1,7 @@
 """Choosing where, and in which type, a model runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import torch
@@ -37,3 +39,12 @@ def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def own_generator(device: torch.device) -> Iterator[torch.Generator]:
+    """The generator behind the device's random operations. Its state is put back afterwards."""
+    on_gpu = device.type == "cuda"
+    index = torch.cuda.current_device() if on_gpu and device.index is None else device.index
+    with torch.random.fork_rng(devices=[index] * on_gpu):
+        yield torch.cuda.default_generators[index] if on_gpu else torch.default_generator

@@ -1,17 +1,20 @@
 """Model files and checkpoints: tensors and a JSON header in one `.safetensors` file."""
 
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 
 import msgspec
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from boxwright.engine.recipe import Recipe
+from boxwright.engine.detector import Detector
+from boxwright.engine.methods import Model, detector_for, empty_model
+from boxwright.engine.recipe import Precision, Recipe
 from boxwright.errors import InputError, require
 from boxwright.files import replacing
-from boxwright.models.centerpoint.model import CenterPoint
 
 FORMAT = 2  # which adds recipe keys whose defaults do what format 1 did
 _OPTIMISER = "optimiser."
@@ -30,7 +33,7 @@ class Header(_Versioned, frozen=True):
 
 
 def write_model(
-    path: Path, header: Header, model: CenterPoint, optimiser: Mapping[str, Tensor] | None = None
+    path: Path, header: Header, model: Model, optimiser: Mapping[str, Tensor] | None = None
 ) -> None:
     """Write atomically. A checkpoint is a model file that also holds the optimiser's state."""
     tensors = model.state_dict() | {_OPTIMISER + k: v for k, v in (optimiser or {}).items()}
@@ -39,7 +42,7 @@ def write_model(
         scratch.write_bytes(save(copies, {"boxwright": msgspec.json.encode(header).decode()}))
 
 
-def read_model(path: Path) -> tuple[Header, CenterPoint, dict[str, Tensor]]:
+def read_model(path: Path) -> tuple[Header, Model, dict[str, Tensor]]:
     """The header, the model on the CPU, and the optimiser's state if the file is a checkpoint."""
     require(path.is_file(), f"{path}: no such model file")
     try:
@@ -57,9 +60,20 @@ def read_model(path: Path) -> tuple[Header, CenterPoint, dict[str, Tensor]]:
         raise InputError(f"{path}: not a model file, or cut off ({error})") from None
     extra = [name for name in tensors if name.startswith(_OPTIMISER)]
     optimiser = {name.removeprefix(_OPTIMISER): tensors.pop(name) for name in extra}
-    model = CenterPoint(header.recipe.model, len(header.point_fields))
+    model = empty_model(header.recipe, header.point_fields)
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
         raise InputError(f"{path}: the tensors do not fit its recipe. {error}") from None
     return header, model, optimiser
+
+
+def load(
+    path: str | PathLike[str],
+    device: str | torch.device | None = None,
+    precision: Precision = "auto",
+) -> Detector:
+    """Open a model file, or the model of a finished run's folder. No pickled code is run."""
+    file = Path(path).expanduser()
+    header, model, _ = read_model(file / "model.safetensors" if file.is_dir() else file)
+    return detector_for(model, header.recipe, header.point_fields, device, precision)

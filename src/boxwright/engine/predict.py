@@ -16,13 +16,19 @@ from boxwright.data.nuscenes.results import (
 )
 from boxwright.data.sensors import read_scan
 from boxwright.engine.detector import Detector
-from boxwright.errors import require
+from boxwright.engine.lidar_detector import LidarDetector
+from boxwright.errors import InputError, require
 from boxwright.files import files_in, read_rows
 from boxwright.geometry import Boxes
 
 
 def predict(
-    detector: Detector, source: Path, out: Path, split: str | None = None, force: bool = False
+    detector: Detector,
+    source: Path,
+    out: Path,
+    split: str | None = None,
+    force: bool = False,
+    tracks: bool = False,
 ) -> int:
     """Write what the detector finds to `out`, and return the number of frames.
 
@@ -35,16 +41,21 @@ def predict(
     if is_dataset(source):
         dataset = open_dataset(source, split)
         require(len(dataset), f"{source}: split {dataset.split!r} has no frames")
-        found = progress(detector.detect_all(dataset), "Predicting", len(dataset))
+        found = progress(detector.detect_all(dataset, tracks), "Predicting", len(dataset))
         if isinstance(dataset, NuScenesDataset):
-            _check_nuscenes(detector, dataset, out, force)
+            require_replaceable(out, "tracks" if tracks else "detections", force)
+            _check_classes(detector, dataset)
             frames = (as_submitted(dataset, index, boxes) for index, boxes in enumerate(found))
-            write_submission(out, dataset.ids, frames, sensors_used("lidar"))
+            write_submission(out, dataset.ids, frames, sensors_used(detector.sensor))
             return len(dataset)
         assert isinstance(dataset, KittiDataset)
+        require(not tracks, f"{source}: has no scenes or timestamps, which tracking needs")
         paths = [out / f"{name}.txt" for name in dataset.ids]
         texts = (rows.text() for rows in as_results(dataset, found))
     else:
+        if tracks or not isinstance(detector, LidarDetector):
+            needs = "tracking needs" if tracks else "a camera model needs for its calibration"
+            raise InputError(f"{source}: is not a dataset, which {needs}")
         require(split is None, f"{source}: is not a dataset, so it has no split {split!r}")
         scans = files_in(source, ".bin") if source.is_dir() else [source]
         require(scans, f"{source}: is not a dataset and holds no .bin scans")
@@ -61,8 +72,7 @@ def predict(
     return len(paths)
 
 
-def _check_nuscenes(detector: Detector, dataset: NuScenesDataset, out: Path, force: bool) -> None:
-    require_replaceable(out, "detections", force)
+def _check_classes(detector: Detector, dataset: NuScenesDataset) -> None:
     scored = {name.casefold() for name in dataset.scored_classes}
     others = [name for name in detector.classes if name.casefold() not in scored]
     require(

@@ -14,6 +14,7 @@ from boxwright.data.selection import DataConfig
 from boxwright.errors import InputError, require
 from boxwright.files import files_in, read_text
 from boxwright.models.centerpoint.config import CenterPointConfig
+from boxwright.models.sparsedrive.config import SparseDriveConfig
 from boxwright.settings import Count, NonNegative, Positive, Settings, Share, Size
 
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -25,7 +26,10 @@ class TrainConfig(Settings, frozen=True):
     epochs: Size = 80
     batch_size: Annotated[int, Meta(ge=1, le=1024)] = 4
     learning_rate: Positive = 0.003
+    schedule: Literal["one_cycle", "cosine"] = "one_cycle"
     warmup: Share = 0.4
+    warmup_steps: Count = 500
+    backbone_rate: NonNegative = 1.0
     weight_decay: NonNegative = 0.01
     clip_norm: Positive = 10.0
     batch_norm_until: Share = 1.0
@@ -35,13 +39,25 @@ class TrainConfig(Settings, frozen=True):
 
 class Recipe(Settings, frozen=True, kw_only=True):
     description: str = ""
-    model: CenterPointConfig
+    model: CenterPointConfig | SparseDriveConfig
     data: DataConfig = DataConfig()
     augment: AugmentConfig = AugmentConfig()
     train: TrainConfig = TrainConfig()
 
+    @property
+    def sensor(self) -> str:
+        return "lidar" if isinstance(self.model, CenterPointConfig) else "camera"
+
     def __post_init__(self) -> None:
-        classes = self.model.classes
+        classes, augment = self.model.classes, self.augment
+        for key, sensor, is_set in (
+            ("augment.paste", "lidar", augment.paste),
+            ("augment.objects", "lidar", augment.objects != AugmentConfig().objects),
+            ("data.balance_classes", "lidar", self.data.balance_classes),
+            ("augment.images", "camera", augment.images != AugmentConfig().images),
+            ("data.clips", "camera", self.data.clips != DataConfig().clips),
+        ):
+            require(not is_set or sensor == self.sensor, f"{key} is only for {sensor} models")
         for key, names in (
             ("augment.paste", self.augment.paste),
             ("data.aliases", self.data.aliases.values()),
@@ -49,7 +65,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
             for name in names:
                 require(
                     name in classes,
-                    f"{key} names {name!r}, which is not in model.groups ({', '.join(classes)})",
+                    f"{key} names {name!r}, not one of the model's classes ({', '.join(classes)})",
                 )
 
     def toml(self) -> str:
@@ -74,6 +90,8 @@ def load_recipe(source: str | Path, changes: Sequence[str] = ()) -> Recipe:
         raise InputError(f"{source}: not valid TOML: {error}") from None
     for change in changes:
         _apply(tree, change)
+    if isinstance(tree.get("model"), dict):
+        tree["model"].setdefault("kind", "centerpoint")
     try:
         return msgspec.convert(tree, Recipe)
     except msgspec.ValidationError as error:

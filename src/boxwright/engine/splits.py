@@ -14,9 +14,10 @@ def training_split(data: Path, recipe: Recipe) -> Dataset:
     dataset, classes = open_dataset(data, recipe.data.train_split), recipe.model.classes
     require(len(dataset), f"{data}: split {dataset.split!r} has no frames")
     dataset = dataset.trainable()
+    dataset = dataset.present(recipe.sensor) or dataset  # with no file at all, a read names one
     require(
         any(recipe.data.labels(dataset.boxes(index), classes) for index in range(len(dataset))),
-        f"{data}: no training label is of a class in model.groups ({', '.join(classes)})",
+        f"{data}: no training label is of one of the model's classes ({', '.join(classes)})",
     )
     return dataset
 
@@ -37,7 +38,7 @@ def validation_split(data: Path, recipe: Recipe, training: Dataset) -> Dataset |
             "split leaks between neighbouring frames."
         )
         return None
-    dataset = open_dataset(data, name).present()
+    dataset = open_dataset(data, name).present(recipe.sensor)
     if not len(dataset):
         note(f"Split {name!r} has no frames, so validation is skipped.")
         return None

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from boxwright.engine.objectives import Objective
 from boxwright.engine.recipe import TrainConfig
-from boxwright.models.centerpoint.model import CenterPoint
 
-_BETA2, _EPS = 0.99, 1e-8
+_BETA2, _EPS = {"one_cycle": 0.99, "cosine": 0.999}, 1e-8
 
 
 def one_cycle(progress: Tensor, peak: float, warmup: float) -> tuple[Tensor, Tensor]:
@@ -27,6 +27,13 @@ def one_cycle(progress: Tensor, peak: float, warmup: float) -> tuple[Tensor, Ten
     return peak * (floor + (1 - floor) * height), 0.95 - 0.1 * height
 
 
+def warm_cosine(steps: Tensor, total: int, peak: float, warmup: int) -> tuple[Tensor, Tensor]:
+    """A half cosine down to 1e-3 of the peak, which the first steps rise to from a third of it."""
+    height = (1 + torch.cos(math.pi * steps / total)) / 2
+    rise = (1 / 3 + 2 / 3 * (steps / warmup)).clamp(max=1) if warmup else 1
+    return peak * (1e-3 + (1 - 1e-3) * height) * rise, torch.full_like(height, 0.9)
+
+
 class TrainStep:
     """Loss, gradients, clipping and AdamW, without ever waiting for the host.
 
@@ -36,29 +43,35 @@ class TrainStep:
     running statistics; it is only counted.
     """
 
-    def __init__(
-        self, model: CenterPoint, config: TrainConfig, total_steps: int, dtype: torch.dtype
-    ) -> None:
-        self.model, self.config, self.total_steps, self.dtype = model, config, total_steps, dtype
+    def __init__(self, objective: Objective, config: TrainConfig, total_steps: int) -> None:
+        self.objective, self.config, self.total_steps = objective, config, total_steps
+        self.model = model = objective.model
         parameters = list(model.parameters())
         self._weights = _share_storage(parameters)
+        # An image backbone is a model's first part, and may learn at its own rate.
+        early = [v for k, v in model.named_parameters() if k.startswith("backbone.")]
+        self._backbone_end = parameters[len(early)].storage_offset()
         gradients = [torch.zeros_like(parameter) for parameter in parameters]
         self._gradient = _share_storage(gradients)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
-        self._running = _share_storage([v for k, v in model.named_buffers() if ".running_" in k])
+        self._running = _share_storage(
+            [v for k, v in model.named_buffers() if ".running_" in k]
+            or [self._weights.new_zeros(1)]
+        )
         # The counts are of all steps, of those skipped, and of those skipped in a row just now.
         self.state = {name: torch.zeros_like(self._weights) for name in ("mean", "square")} | {
             name: self._weights.new_zeros((), dtype=torch.int64)
             for name in ("steps", "skipped", "streak")
         }
+        self.state |= objective.state
         self.figure_names: list[str] = []
 
-    def __call__(self, points: Tensor, boxes: Tensor, labels: Tensor) -> Sequence[Tensor]:
+    def __call__(self, *batch: Tensor) -> Sequence[Tensor]:
         """Returns one vector, of the figures in `figure_names`."""
         running = self._running.clone()
         self._gradient.zero_()
-        terms = self.model.losses(points, boxes, labels, self.dtype)
+        terms = self.objective(*batch)
         loss = torch.stack(list(terms.values())).sum()
         loss.backward()
         with torch.no_grad():
@@ -72,9 +85,11 @@ class TrainStep:
 
     def _update(self, norm: Tensor, finite: Tensor) -> Tensor:
         config, state, applied = self.config, self.state, finite.float()
-        rate, beta = one_cycle(
-            state["steps"] / self.total_steps, config.learning_rate, config.warmup
-        )
+        steps, peak, beta2 = state["steps"], config.learning_rate, _BETA2[config.schedule]
+        if config.schedule == "one_cycle":
+            rate, beta = one_cycle(steps / self.total_steps, peak, config.warmup)
+        else:
+            rate, beta = warm_cosine(steps, self.total_steps, peak, config.warmup_steps)
         state["steps"].add_(1)
         state["skipped"].add_(~finite)
         state["streak"].add_(1).mul_(~finite)
@@ -83,10 +98,13 @@ class TrainStep:
         clip = (config.clip_norm / (norm + 1e-6)).clamp(max=1)
         gradient = self._gradient.mul_(clip * applied).nan_to_num_(0, 0, 0)
         mean = state["mean"].lerp_(gradient, (1 - beta) * applied)
-        square = state["square"].lerp_(gradient.square(), (1 - _BETA2) * applied)
-        spread = (square / (1 - _BETA2**updates)).sqrt_().add_(_EPS)
-        self._weights.mul_(1 - rate * applied * config.weight_decay)
-        self._weights.addcdiv_(mean * (rate * applied / (1 - beta**updates)), spread, value=-1)
+        square = state["square"].lerp_(gradient.square(), (1 - beta2) * applied)
+        spread = (square / (1 - beta2**updates)).sqrt_().add_(_EPS)
+        end = self._backbone_end
+        for part, share in (slice(end), config.backbone_rate), (slice(end, None), 1):
+            step = rate * applied * share
+            weights = self._weights[part].mul_(1 - step * config.weight_decay)
+            weights.addcdiv_(mean[part] * (step / (1 - beta**updates)), spread[part], value=-1)
         return rate
 
 

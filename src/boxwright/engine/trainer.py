@@ -12,7 +12,8 @@ from boxwright.console import note, progress
 from boxwright.data import Dataset
 from boxwright.engine.batches import Batches
 from boxwright.engine.detector import Detector
-from boxwright.engine.devices import pick_device, pick_dtype
+from boxwright.engine.devices import own_generator, pick_device, pick_dtype
+from boxwright.engine.methods import Model, batches_for, detector_for, objective_for, starting_model
 from boxwright.engine.model_file import FORMAT, Header, read_model, write_model
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.replay import replayed
@@ -21,7 +22,6 @@ from boxwright.engine.splits import frames_digest, training_split, validation_sp
 from boxwright.engine.step import TrainStep
 from boxwright.errors import InputError, require
 from boxwright.metrics import Scores, score
-from boxwright.models.centerpoint.model import CenterPoint
 
 _LOG_EVERY = 20  # steps; the host waits for the device only this often
 _MAX_STREAK = 20  # non-finite steps in a row
@@ -46,16 +46,17 @@ def train(
     dataset = training_split(data, recipe)
     validation = validation_split(data, recipe, dataset)
     digest = frames_digest(dataset)
-    header = Header(FORMAT, recipe, recipe.model.classes, dataset.point_fields, seed, digest)
+    fields = dataset.point_fields if recipe.sensor == "lidar" else ()
+    header = Header(FORMAT, recipe, recipe.model.classes, fields, seed, digest)
 
     with run.claimed():
-        model, state = _resume(run, header, force) or (_fresh_model(header), {})
-        batches = Batches(dataset, recipe, seed)
+        model, state = _resume(run, header, force) or (_fresh_model(header, dataset), {})
+        batches = batches_for(recipe, dataset, seed)
         dtype = pick_dtype(recipe.train.precision, target)
-        step = TrainStep(model.to(target), recipe.train, len(batches), dtype)
+        step = TrainStep(objective_for(model.to(target), recipe, dtype), recipe.train, len(batches))
         for name, value in state.items():
             step.state[name].copy_(value)
-        trainer = _Trainer(run, header, batches, validation, step, target)
+        trainer = _Trainer(run, header, batches, validation, model, step, target)
         trainer.rehearse_validation()
         run.recipe.write_text(recipe.toml(), encoding="utf-8")
         if workers is None:
@@ -64,15 +65,13 @@ def train(
         return trainer.fit(workers)
 
 
-def _fresh_model(header: Header) -> CenterPoint:
+def _fresh_model(header: Header, dataset: Dataset) -> Model:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(header.seed)
-        return CenterPoint(header.recipe.model, len(header.point_fields))
+        return starting_model(header.recipe, dataset, header.seed)
 
 
-def _resume(
-    run: RunFolder, header: Header, force: bool
-) -> tuple[CenterPoint, dict[str, Tensor]] | None:
+def _resume(run: RunFolder, header: Header, force: bool) -> tuple[Model, dict[str, Tensor]] | None:
     """The model and the optimiser's state, if the folder holds this same run unfinished."""
     if not run.checkpoint.exists():
         return None
@@ -98,18 +97,21 @@ class _Trainer:
         header: Header,
         batches: Batches,
         validation: Dataset | None,
+        model: Model,
         step: TrainStep,
         device: torch.device,
     ) -> None:
-        self.run, self.header, self.batches = run, header, batches
+        self.run, self.header, self.batches, self.model = run, header, batches, model
         self.validation, self.step, self.device = validation, step, device
 
     def rehearse_validation(self) -> None:
         """Check every validation file and score one frame now, so that neither fails hours in."""
         if dataset := self.validation:
+            detector, first = self._detector(), dataset.subset([0])
             for index in progress(range(len(dataset)), "Checking validation files"):
-                dataset.check(index, self.header.recipe.data.sweeps)
-            self._score(dataset.subset([0]))
+                dataset.boxes(index)
+                detector.check(dataset, index)
+            score(first, detector.detect_all(first))
 
     def fit(self, workers: int) -> Scores | None:
         batches, config = self.batches, self.header.recipe.train
@@ -118,11 +120,16 @@ class _Trainer:
         stream = batches.stream(start, workers, pin=self.device.type == "cuda")
         began = saved = reported = time.monotonic()
         figures: list[Tensor] = []
-        with SummaryWriter(str(self.run.logs), purge_step=start + 1) as board:
+        with (
+            SummaryWriter(str(self.run.logs), purge_step=start + 1) as board,
+            own_generator(self.device) as generator,
+        ):
             for done, batch in enumerate(progress(stream, "Training", total, start), start + 1):
-                if self.step.model.training and done > config.batch_norm_until * total:
-                    self.step.model.eval()
+                if self.model.training and done > config.batch_norm_until * total:
+                    self.model.eval()
                     advance = replayed(self.step, self.device)  # the old graphs no longer apply
+                # Dropout and noise, like the batches, depend only on the seed and the step.
+                generator.manual_seed((self.header.seed + (done << 20) + done) % 2**63)
                 figures.extend(advance(*batch))
                 epoch, now = batches.epochs_after(done), time.monotonic()
                 if done % _LOG_EVERY == 0 or done == total:
@@ -132,14 +139,14 @@ class _Trainer:
                         note(f"epoch {epoch}/{config.epochs}, step {done}/{total}, loss {loss:.3f}")
                         reported = now
                 if now - saved > _interval(now - began, 2) and done < total:
-                    write_model(self.run.checkpoint, self.header, self.step.model, self.step.state)
+                    write_model(self.run.checkpoint, self.header, self.model, self.step.state)
                     saved = time.monotonic()
                 every, before = config.validate_every, batches.epochs_after(done - 1)
                 if every and epoch // every > before // every and epoch < config.epochs:
                     self._validate(board, done)
             if skipped := int(self.step.state["skipped"]):
                 note(f"Skipped {skipped} of {total} steps, whose loss or gradient was not finite.")
-            write_model(self.run.model, self.header, self.step.model)
+            write_model(self.run.model, self.header, self.model)
             self.run.checkpoint.unlink(missing_ok=True)
             return self._validate(board, total)
 
@@ -160,19 +167,16 @@ class _Trainer:
     def _validate(self, board: SummaryWriter, done: int) -> Scores | None:
         if not self.validation:
             return None
-        scores = self._score(self.validation)
+        scores = score(self.validation, self._detector().detect_all(self.validation))
         for name, value in scores.scalars().items():
             board.add_scalar(f"val/{name}", value, done)
         headline = (f"{name} {value:.3g}" for name, value in scores.headline().items())
         note(f"validation at step {done}: {', '.join(headline)}")
         return scores
 
-    def _score(self, dataset: Dataset) -> Scores:
+    def _detector(self) -> Detector:
         recipe, fields = self.header.recipe, self.header.point_fields
-        detector = Detector(
-            self.step.model, fields, self.device, recipe.train.precision, recipe.data
-        )
-        return score(dataset, detector.detect_all(dataset))
+        return detector_for(self.model, recipe, fields, self.device, recipe.train.precision)
 
 
 def _interval(elapsed: float, least: float) -> float:

@@ -48,6 +48,7 @@ class Boxes:
     scores: Array | None = None  # (N,)
     velocities: Array | None = None  # (N, 2) metres a second; NaN where unknown
     track_ids: Array | None = None  # (N,) integers, equal for one object in different frames
+    quality: Array | None = None  # (N, 2) a model's centerness and yawness, from 0 to 1
     attributes: Array | None = None  # (N,) names such as "vehicle.parked", or ""
     visibility: Array | None = None  # (N,) the dataset's name for the level, or ""
     lidar_points: Array | None = None  # (N,) as the dataset counts them; -1 where it does not
@@ -55,7 +56,7 @@ class Boxes:
 
     def __post_init__(self) -> None:
         count = len(self.geometry)
-        shapes = {"geometry": (7,), "velocities": (2,)}
+        shapes = {"geometry": (7,), "velocities": (2,), "quality": (2,)}
         for name, values in self._per_box().items():
             if values.shape != (shape := (count, *shapes.get(name, ()))):
                 raise ValueError(f"Boxes.{name} has shape {values.shape}, not {shape}")

@@ -18,7 +18,7 @@ class Camera:
     image_from_cam: Array  # (3, 4), the fourth column included
     cam_from_lidar: Array  # (4, 4)
     size: tuple[int, int]  # width and height in pixels
-    image: Path | None = None
+    image: Path | Array | None = None  # a file, or (height, width, 3) RGB bytes
 
     @property
     def image_from_lidar(self) -> Array:

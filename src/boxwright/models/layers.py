@@ -51,12 +51,30 @@ class ConvNorm(nn.Module):
         self.conv, self.norm = fused.to(dtype, memory_format=torch.channels_last), None  # type: ignore[call-overload]
 
 
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        bias = None if self.bias is None else self.bias.to(x.dtype)
+        return functional.linear(x, self.weight.to(x.dtype), bias)
+
+    def fold(self, dtype: torch.dtype) -> None:
+        self.to(dtype)
+
+
+class LayerNorm(nn.LayerNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+        return functional.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
+
+    def fold(self, dtype: torch.dtype) -> None:
+        self.to(dtype)
+
+
 def frozen(model: M, dtype: torch.dtype) -> M:
-    """A copy of the model for inference alone, with its norms folded away."""
+    """A copy of the model for inference alone, in which each layer that can has done `fold`."""
     model = copy.deepcopy(model).eval().requires_grad_(False)
     for module in list(model.modules()):
-        if isinstance(module, ConvNorm):
-            module.fold(dtype)
+        if callable(fold := getattr(module, "fold", None)):
+            fold(dtype)
     return model
 
 

@@ -168,3 +168,24 @@ def gaussian(dx: Real, dy: Real, radius: Real) -> Real:
     """A heat-map peak (dx, dy) cells from its centre. The deviation is a sixth of its window."""
     window = 2.0 * radius + 1
     return xp.exp(-18.0 * (dx * dx + dy * dy) / (window * window))
+
+
+@register_jitable
+def in_image(u: Real, v: Real) -> Real:
+    """Whether shares of an image's width and height lie strictly inside it. NaN does not."""
+    return (u > 0) & (u < 1) & (v > 0) & (v < 1)
+
+
+@register_jitable
+def bilinear_tap(u: Real, v: Real, rows: Real, columns: Real, corner: Real) -> Real:
+    """One of the four cells, numbered 0 to 3, that a point in the image is read from.
+
+    Returns its row and column, whether the map has it, its weight, and that weight's derivatives
+    by u and v.
+    """
+    x, y, right, down = u * columns - 0.5, v * rows - 0.5, corner % 2, corner // 2
+    column, row = xp.floor(x) + right, xp.floor(y) + down
+    on_map = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
+    along, below = 1 - xp.abs(x - column), 1 - xp.abs(y - row)
+    by_u, by_v = (2 * right - 1) * columns * below, (2 * down - 1) * rows * along
+    return row, column, on_map, along * below, by_u, by_v

@@ -45,7 +45,7 @@ def save_top_views(
 
 def save_camera_views(path: Path, frame: Frame, found: Boxes, min_score: float) -> None:
     """The frame's images with its labels and the boxes found. A cross marks a box's front."""
-    cameras = {name: c for name, c in frame.cameras.items() if c.image and c.image.is_file()}
+    cameras = {name: c for name, c in frame.cameras.items() if isinstance(c.image, Path)}
     columns = min(len(cameras), 3)
     rows, (width, height) = -(-len(cameras) // columns), next(iter(cameras.values())).size
     size = 16, rows * (16 / columns * height / width + 0.3) + 0.4

@@ -16,7 +16,7 @@ from boxwright.data.nuscenes.results import (
 )
 from boxwright.errors import InputError, require
 from boxwright.geometry import Boxes
-from boxwright.tracking.tracker import GATES, Tracker
+from boxwright.tracking.tracker import tracker_for
 
 
 def track_file(
@@ -34,8 +34,8 @@ def track_file(
 
 
 def tracked(dataset: NuScenesDataset, found: Listing) -> Iterator[Boxes]:
-    """Each frame's tracks. A class that nuScenes does not have is followed as cars are."""
-    tracker = Tracker({name: GATES.get(name, GATES["car"]) for name in dataset.tracked_classes})
+    """Each frame's tracks."""
+    tracker = tracker_for(dataset.tracked_classes)
     order = np.argsort(found.frames, kind="stable")
     groups = np.split(order, np.searchsorted(found.frames[order], np.arange(1, len(dataset))))
     for rows, scene, time in zip(groups, dataset.scenes, dataset.microseconds, strict=True):

@@ -1,6 +1,6 @@
 """CenterPoint's greedy tracker, which also works for detections that have no velocity."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -101,6 +101,11 @@ class Tracker:
         if world_from_lidar is not None:
             velocities = velocities @ world_from_lidar[:2, :2]
         return replace(boxes, track_ids=ids, velocities=velocities)
+
+
+def tracker_for(classes: Iterable[str]) -> Tracker:
+    """A tracker of all these classes. One that has no gates of its own is followed as cars are."""
+    return Tracker({name: GATES.get(name.casefold(), GATES["car"]) for name in classes})
 
 
 @kernel

@@ -67,9 +67,8 @@ class KittiDataset(Dataset):
     def label_record(self, index: int) -> str:
         return self.labels(index).text()
 
-    def check(self, index: int, sweeps: int) -> None:
-        self[index]
-        self.labels(index)
+    def check_scans(self, index: int, sweeps: int) -> None:
+        read_scan(self.scan_path(index), self.point_fields)
 
     def trainable(self) -> Self:
         """The frames that have a label file."""

@@ -96,8 +96,7 @@ class NuScenesDataset(Dataset):
 
     def __getitem__(self, index: int) -> Frame:
         sample, table = self.samples[index], self.index
-        captures = np.arange(*table["sample_captures"][sample : sample + 2])
-        captures = captures[table["rig_is_camera"][table["capture_rig"][captures]]]
+        captures = self._cameras(sample)
         poses = self._world_from(np.append(table["sample_scan"][sample], captures))
         cameras = map(self._camera, captures.tolist(), np.linalg.inv(poses[1:]) @ poses[0])
         channels = strings(table["rig_channel"][table["capture_rig"][captures]])
@@ -139,8 +138,7 @@ class NuScenesDataset(Dataset):
         rows, names = self._rows(index), ("label_pose", "label_size")
         return sha256(b"".join(self.index[name][rows].tobytes() for name in names)).hexdigest()
 
-    def check(self, index: int, sweeps: int) -> None:
-        self._require_labels()
+    def check_scans(self, index: int, sweeps: int) -> None:
         for capture in self._sweeps(self.samples[index], sweeps):
             require_scan(self._path(capture), _STORED_FIELDS)
 
@@ -156,16 +154,22 @@ class NuScenesDataset(Dataset):
 
     def trainable(self) -> Self:
         self._require_labels()
-        return self.present() or self  # with no scan at all, reading the first one names it
+        return self
 
-    def present(self) -> Self:
-        paths = list(map(self._path, self.index["sample_scan"][self.samples]))
+    def present(self, sensor: str) -> Self:
+        captures = self.index["sample_scan"][self.samples]
+        if sensor == "camera":
+            captures = [
+                np.append(self._cameras(s), c)[0]
+                for s, c in zip(self.samples.tolist(), captures, strict=True)
+            ]  # type: ignore[assignment]
+        paths = list(map(self._path, captures))
         scenes = self.scenes
         kept = np.isin(scenes, scenes[[path.is_file() for path in paths]])
         if not kept.all():
             note(
                 f"Leaving out {len(set(scenes[~kept]))} scenes of split {self.split!r} that have "
-                f"none of their scans, such as {paths[kept.argmin()]}."
+                f"none of their {sensor} files, such as {paths[kept.argmin()]}."
             )
         return self.subset(np.flatnonzero(kept))
 
@@ -236,6 +240,10 @@ class NuScenesDataset(Dataset):
         both = np.stack([self.index["capture_ego"][captures], rigs])
         world_from_ego, ego_from_sensor = pose_matrices(both[..., :3], both[..., 3:])
         return world_from_ego @ ego_from_sensor
+
+    def _cameras(self, sample: int) -> Array:
+        captures = np.arange(*self.index["sample_captures"][sample : sample + 2])
+        return captures[self.index["rig_is_camera"][self.index["capture_rig"][captures]]]
 
     def _path(self, capture: int) -> Path:
         return self.root / self.index["capture_file"][capture].decode()

@@ -7,11 +7,19 @@ from msgspec import Meta
 
 from boxwright.errors import require
 from boxwright.geometry import Grid
-from boxwright.settings import Count, NonNegative, Positive, Real, Settings, Share, Size
+from boxwright.settings import (
+    Count,
+    Names,
+    NonNegative,
+    Positive,
+    Real,
+    Settings,
+    Share,
+    Size,
+    Sizes,
+)
 
 Range = tuple[Real, Real, Real, Real, Real, Real]
-Sizes = Annotated[tuple[Size, ...], Meta(min_length=1)]
-Group = Annotated[tuple[Annotated[str, Meta(pattern=r"^\S+\Z")], ...], Meta(min_length=1)]
 
 MAX_PILLARS = 4096 * 4096
 
@@ -41,9 +49,8 @@ class DecodeConfig(Settings, frozen=True):
     centre_range: Range = (-1e4, -1e4, -1e4, 1e4, 1e4, 1e4)
 
 
-class CenterPointConfig(Settings, frozen=True, kw_only=True):
-    kind: Literal["centerpoint"] = "centerpoint"
-    groups: Annotated[tuple[Group, ...], Meta(min_length=1)]
+class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", tag="centerpoint"):
+    groups: Annotated[tuple[Names, ...], Meta(min_length=1)]
     point_range: Range = (-51.2, -51.2, -5.0, 51.2, 51.2, 3.0)
     pillar_size: Positive = 0.2
     stride: Size = 4

@@ -4,12 +4,17 @@ No launch reads a value back to the host, so all of them can be captured in a CU
 that change from call to call are not specialised on, so that each kernel compiles once.
 """
 
+from boxwright.ops.gpu.aggregation import aggregate, aggregate_gradient
+from boxwright.ops.gpu.assignment import assign
 from boxwright.ops.gpu.boxes import iou_aligned, iou_gradients, iou_pairwise, points_in_boxes
 from boxwright.ops.gpu.nms import suppress
 from boxwright.ops.gpu.peaks import draw_peaks
 from boxwright.ops.gpu.pillars import group_points, pool_max, pool_max_gradient
 
 __all__ = [
+    "aggregate",
+    "aggregate_gradient",
+    "assign",
     "draw_peaks",
     "group_points",
     "iou_aligned",

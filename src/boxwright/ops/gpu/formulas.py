@@ -19,6 +19,7 @@ for _name, _function in vars(formulas).items():
 contains, within = _scope["contains"], _scope["within"]
 iou, iou_gradient = _scope["iou"], _scope["iou_gradient"]
 make_box, gaussian = _scope["make_box"], _scope["gaussian"]
+in_image, bilinear_tap = _scope["in_image"], _scope["bilinear_tap"]
 
 
 @triton.jit

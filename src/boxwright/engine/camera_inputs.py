@@ -1,0 +1,44 @@
+"""From a frame's cameras to the tensors that a camera model takes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boxwright.data import Frame
+from boxwright.data.images import Framing
+from boxwright.errors import require
+from boxwright.geometry import Array
+from boxwright.models.images import DEVIATION, MEAN
+from boxwright.models.sparsedrive.config import SparseDriveConfig
+
+_EDGES_FROM_CENTRES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+
+
+def framing_of(config: SparseDriveConfig) -> Framing:
+    return Framing(config.image_size, config.crop_bottom)
+
+
+def framed(frame: Frame, framing: Framing) -> tuple[Array, Array]:
+    """(cameras, H, W, 3) bytes, and the (cameras, 3, 4) matrices that project into them."""
+    require(frame.cameras, f"frame {frame.id} has no cameras")
+    images = [
+        framing.view(c, f"camera {name} of frame {frame.id}") for name, c in frame.cameras.items()
+    ]
+    matrices = [
+        framing.view_from_image(camera) @ _EDGES_FROM_CENTRES @ camera.image_from_lidar
+        for camera in frame.cameras.values()
+    ]
+    require(np.isfinite(matrices).all(), f"frame {frame.id}: a camera's calibration is not finite")
+    return np.stack(images), np.stack(matrices)
+
+
+def standardising(tint: Array | None = None) -> Array:
+    """(3, 4): the affine map of RGB that applies `tint` and then ImageNet's statistics."""
+    tint = np.eye(3, 4) if tint is None else tint
+    return (tint - np.outer(MEAN, [0, 0, 0, 1])) / np.array(DEVIATION)[:, None]
+
+
+def tinted(images: Tensor, tints: Tensor) -> Tensor:
+    """(..., H, W, 3) bytes under their (..., 3, 4) maps, in float32."""
+    pixels, tints = images.flatten(0, -4).flatten(1, 2).float(), tints.flatten(0, -3)
+    return torch.baddbmm(tints[:, None, :, 3], pixels, tints[..., :3].mT).view(images.shape)

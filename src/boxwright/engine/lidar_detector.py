@@ -1,0 +1,85 @@
+"""A trained LiDAR model, ready to find boxes."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional
+
+from boxwright.data import Dataset, Frame
+from boxwright.data.selection import DataConfig
+from boxwright.engine.detector import Detector
+from boxwright.engine.point_batches import point_bucket
+from boxwright.engine.recipe import Precision
+from boxwright.engine.replay import replayed
+from boxwright.errors import require
+from boxwright.geometry import Boxes
+from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.layers import frozen
+from boxwright.tracking import tracker_for
+
+
+class LidarDetector(Detector):
+    sensor = "lidar"
+
+    def __init__(
+        self,
+        model: CenterPoint,
+        point_fields: tuple[str, ...],
+        device: str | torch.device | None = None,
+        precision: Precision = "auto",
+        data: DataConfig | None = None,
+    ) -> None:
+        super().__init__(model.config.classes, device, precision)
+        self.data, self.point_fields = data or DataConfig(), point_fields
+        network = partial(frozen(model, self.dtype).to(self.device), dtype=self.dtype)
+        timed = point_fields[-1] == "age"
+        self._run = replayed(lambda x: network(_without_rings(x) if timed else x), self.device)
+
+    @torch.inference_mode()
+    def detect(self, frame: Frame | Tensor | ArrayLike) -> Boxes:
+        """A frame, or bare (N, len(point_fields)) points -> boxes in their frame, best first.
+
+        A frame's sweeps are merged as they were in training. Points that are not finite or lie
+        outside the model's range are left out.
+        """
+        points = self.data.points(frame) if isinstance(frame, Frame) else frame
+        if not isinstance(points, Tensor):
+            points = torch.from_numpy(np.array(points, np.float32))
+        require(
+            points.ndim == 2 and points.shape[1] == len(self.point_fields),
+            f"the model takes points of shape (N, {len(self.point_fields)}), with the fields "
+            f"{', '.join(self.point_fields)}; these have shape {tuple(points.shape)}",
+        )
+        padding = 0, 0, 0, point_bucket(len(points)) - len(points)
+        padded = functional.pad(points.to(self.device, torch.float32), padding, value=torch.nan)
+        boxes, scores, labels = (tensor.cpu().numpy()[0] for tensor in self._run(padded[None]))
+        velocities = boxes[:, 7:] if boxes.shape[1] > 7 else None
+        order = np.argsort(-scores, kind="stable")
+        return Boxes(boxes[:, :7], labels, self.classes, scores, velocities)[
+            order[labels[order] >= 0]
+        ]
+
+    def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
+        tracker = tracker_for(self.classes)
+        for frame, points in self._read(dataset, self.data.points):
+            boxes = self.detect(points)
+            if tracks:
+                assert frame.timestamp is not None
+                boxes = tracker.update(boxes, frame.timestamp, frame.world_from_lidar, frame.scene)
+            yield boxes
+
+    def check(self, dataset: Dataset, index: int) -> None:
+        dataset.check_scans(index, self.data.sweeps)
+
+
+def _without_rings(points: Tensor) -> Tensor:
+    """A raw scan's last column is the beam's number, where the model expects the point's age.
+
+    The ages of merged sweeps are never all whole numbers, unless they are all 0.
+    """
+    ages = points[..., -1:]
+    return torch.cat([points[..., :-1], ages * (ages.frac() > 0).any()], -1)

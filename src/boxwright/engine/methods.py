@@ -1,0 +1,68 @@
+"""The one place that knows each kind of detector: how it is built, fed, trained and run."""
+
+import numpy as np
+import torch
+
+from boxwright.data import Dataset
+from boxwright.engine.batches import Batches
+from boxwright.engine.camera_detector import CameraDetector
+from boxwright.engine.clip_batches import ClipBatches
+from boxwright.engine.detector import Detector
+from boxwright.engine.lidar_detector import LidarDetector
+from boxwright.engine.objectives import CameraObjective, Objective
+from boxwright.engine.point_batches import PointBatches
+from boxwright.engine.recipe import Precision, Recipe
+from boxwright.models.centerpoint.config import CenterPointConfig
+from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.sparsedrive.model import SparseDrive
+from boxwright.models.sparsedrive.priors import clustered
+
+Model = CenterPoint | SparseDrive
+
+
+def empty_model(recipe: Recipe, point_fields: tuple[str, ...]) -> Model:
+    """A model to load weights into. Nothing is downloaded."""
+    config = recipe.model
+    if isinstance(config, CenterPointConfig):
+        return CenterPoint(config, len(point_fields))
+    return SparseDrive(config)
+
+
+def starting_model(recipe: Recipe, dataset: Dataset, seed: int) -> Model:
+    """The model before its first step, with pretrained weights and the dataset's priors."""
+    config = recipe.model
+    if isinstance(config, CenterPointConfig):
+        return empty_model(recipe, dataset.point_fields)
+    model = SparseDrive(config, pretrained=True)
+    if config.anchors == "kmeans":
+        labelled = (
+            recipe.data.labels(dataset.boxes(i), config.classes) for i in range(len(dataset))
+        )
+        centres = np.concatenate([boxes.geometry[:, :3] for boxes in labelled])
+        centres = centres[np.hypot(*centres[:, :2].T) < config.range]
+        places = clustered(centres, config.queries, config.range, seed)
+        model.head.anchors.data[:, :3] = torch.from_numpy(places)
+    return model
+
+
+def batches_for(recipe: Recipe, dataset: Dataset, seed: int) -> Batches:
+    kind = PointBatches if isinstance(recipe.model, CenterPointConfig) else ClipBatches
+    return kind(dataset, recipe, seed)
+
+
+def objective_for(model: Model, recipe: Recipe, dtype: torch.dtype) -> Objective:
+    if isinstance(model, CenterPoint):
+        return Objective(model, dtype)
+    return CameraObjective(model, dtype, recipe.train.batch_size)
+
+
+def detector_for(
+    model: Model,
+    recipe: Recipe,
+    point_fields: tuple[str, ...],
+    device: str | torch.device | None,
+    precision: Precision,
+) -> Detector:
+    if isinstance(model, CenterPoint):
+        return LidarDetector(model, point_fields, device, precision, recipe.data)
+    return CameraDetector(model, device, precision)

@@ -1,0 +1,62 @@
+"""Training batches of points: drawn, augmented and padded to a few fixed shapes."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from boxwright.data import Dataset
+from boxwright.data.augment import move_scene
+from boxwright.data.bank import ObjectBank
+from boxwright.data.objects import vary_objects
+from boxwright.data.paste import paste
+from boxwright.engine.batches import Batch, Batches, padded_boxes
+from boxwright.engine.recipe import Recipe
+from boxwright.geometry import Array, Boxes
+
+
+def point_bucket(count: int) -> int:
+    """The padded size for a number of points: one of four sizes in each doubling."""
+    step = max(1024, (1 << count.bit_length()) // 8)
+    return max(1, -(-count // step)) * step
+
+
+def collate(samples: Sequence[tuple[Array, Boxes]]) -> Batch:
+    """Points (B, N, F) padded with NaN, boxes (B, M, 9), and labels (B, M) padded with -1."""
+    count = point_bucket(max(len(cloud) for cloud, _ in samples))
+    points = np.full((len(samples), count, samples[0][0].shape[1]), np.nan, np.float32)
+    for row, (cloud, _) in zip(points, samples, strict=True):
+        row[: len(cloud)] = cloud
+    return tuple(map(torch.from_numpy, (points, *padded_boxes([boxes for _, boxes in samples]))))
+
+
+@lru_cache(maxsize=4)
+def _shuffled(seed: int, epoch: int, count: int) -> Array:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count)
+
+
+class PointBatches(Batches):
+    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int) -> None:
+        classes = recipe.model.classes
+        self.frames = recipe.data.epoch(dataset, classes, seed)
+        super().__init__(dataset, recipe, seed, len(self.frames))
+        self.quotas = [recipe.augment.paste.get(name, 0) for name in classes]
+        self.bank = ObjectBank(dataset, classes, recipe.data) if any(self.quotas) else None
+
+    def batch(self, step: int) -> Batch:
+        size = self.recipe.train.batch_size
+        return collate([self.sample(step * size + i) for i in range(size)])
+
+    def sample(self, number: int) -> tuple[Array, Boxes]:
+        recipe, (epoch, place) = self.recipe, divmod(number, len(self.frames))
+        frame = self.dataset[self.frames[_shuffled(self.seed, epoch, len(self.frames))[place]]]
+        assert frame.boxes is not None
+        rng = np.random.default_rng([self.seed, 1, number])
+        points = recipe.data.points(frame)
+        boxes = recipe.data.labels(frame.boxes, recipe.model.classes)
+        if self.bank and epoch < recipe.augment.paste_until * recipe.train.epochs:
+            obstacles, on_ground = frame.boxes.geometry, recipe.augment.paste_on_ground
+            points, boxes = paste(points, boxes, obstacles, self.bank, self.quotas, rng, on_ground)
+        points, boxes = vary_objects(points, boxes, recipe.augment.objects, rng)
+        return move_scene(points, boxes, recipe.augment, rng)
