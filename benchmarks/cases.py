@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import torch
 
 import boxwright as bw
-from benchmarks import cameras, files, peers, plain, workloads
+from benchmarks import cameras, files, mono, peers, plain, workloads
 from benchmarks.workloads import NETWORKS
 from boxwright.engine.devices import pick_dtype
 from boxwright.engine.lidar_detector import LidarDetector
@@ -187,6 +187,10 @@ CASES = {
         "Boxwright": partial(cameras.streaming, "auto"),
         "Boxwright, float32": partial(cameras.streaming, "float32"),
     },
+    "train-smoke": _networks("smoke", mono.our_training, mono.plain_training),
+    "detect-smoke": _networks("smoke", mono.our_inference, mono.plain_inference),
+    "smoke-loss": {"Boxwright": mono.loss},
+    "smoke-decode": {"Boxwright": mono.decoding},
     "match-and-loss": _against("plain PyTorch and SciPy", cameras.set_loss),
     "aggregate": _against("grid_sample", partial(cameras.aggregation, False)),
     "aggregate-gradient": _against("grid_sample", partial(cameras.aggregation, True)),

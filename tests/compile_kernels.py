@@ -14,6 +14,7 @@ from triton.backends.compiler import GPUTarget
 
 from boxwright import ops
 from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.ops.deformable import deform_conv
 from boxwright.ops.nms import suppress
 
 
@@ -60,3 +61,5 @@ for dtype, channels, groups, levels in (
     empty = partial(torch.empty, device="meta", dtype=dtype, requires_grad=True)
     maps = [empty(2, 6, channels, 64 >> k, 176 >> k) for k in range(levels)]
     ops.aggregate(maps, empty(2, 9, 13, 6, 2), empty(2, 9, 13, 6, levels, groups)).sum().backward()
+    x, weight = empty(2, channels, 9, 7), empty(4, channels, 3, 3)
+    deform_conv(x, empty(2, 18, 9, 7), empty(2, 9, 9, 7), weight).sum().backward()

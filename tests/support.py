@@ -58,6 +58,26 @@ TINY_CAMERA = [
 ]
 SMALL_SPARSEDRIVE = load_recipe("sparsedrive-nuscenes", TINY_CAMERA).model
 
+# The same for SMOKE's recipes.
+TINY_MONO = [
+    *TINY_CAMERA[:2],
+    *("model.image_size=[128, 32]", "model.strides=[4, 8, 16]", "model.head_channels=64"),
+    *("model.decode.min_score=0.01", "train.epochs=2", "train.batch_size=2"),
+]
+SMALL_SMOKE = load_recipe("smoke-kitti", [*TINY_MONO, "model.loss.box_radius=1"]).model
+
+
+def mono_batch(rng, frames=2, slots=8):
+    """The arguments of `MonoObjective`, for SMALL_SMOKE. Some boxes are out of view."""
+    boxes = rng.uniform([-20, 1, -5, 1, 1, 1, -3], [20, 2, 40, 2, 2, 2, 3], (frames, slots, 7))
+    arrays = (
+        rng.integers(0, 255, (frames, 32, 128, 3), np.uint8),
+        np.tile(standardising(), (frames, 1, 1)),
+        np.tile([[18.0, 0, 16, 1], [0, 18, 4, 0], [0, 0, 1, 0]], (frames, 1, 1)),
+        *(boxes, rng.integers(-1, 3, (frames, slots)), np.ones(frames, bool)),
+    )
+    return [torch.tensor(a).float() if a.dtype == float else torch.tensor(a) for a in arrays]
+
 
 def camera_batch(rng, frames=2, cameras=3, slots=8):
     """The arguments of `CameraObjective`, for SMALL_SPARSEDRIVE. Every frame continues a clip."""

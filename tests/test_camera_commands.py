@@ -103,9 +103,6 @@ def test_predict_needs_images_and_no_scans(model, tables, run, tmp_path):
 
 
 def test_it_trains_on_one_camera_in_kittis_layout(copy, tmp_path):
-    (copy / "training/image_2").mkdir()
-    for scan in (copy / "training/velodyne").iterdir():
-        Image.new("RGB", (1242, 375)).save(copy / f"training/image_2/{scan.stem}.png")
     assert (
         "Car/3d"
         in train(copy, tmp_path / "run", 'model.classes=["Car"]', "train.epochs=1").scalars()
@@ -138,7 +135,7 @@ def test_the_backbone_starts_from_a_file_and_loads_without_it(drives, tmp_path):
         ("model.image_size=[100, 32]", "multiples of every stride"),
         ("model.memory.size=24", "below model.queries"),
         ("model.loss.no_front=['fence']", "names 'fence'"),
-        ("augment.paste={car=1}", "only for lidar models"),
+        ("augment.paste={car=1}", "only for centerpoint"),
     ],
 )
 def test_a_wrong_recipe_is_named(change, message, drives, monkeypatch):

@@ -42,7 +42,7 @@ def test_images_and_matrices_move_together(size, suffix, rng, tmp_path):
 
 def test_the_published_framing_scales_by_044_and_keeps_the_bottom():
     matrix = Framing((704, 256)).view_from_image(bw.Camera(np.eye(3, 4), np.eye(4), (1600, 900)))
-    assert_allclose(matrix, [[0.44, 0, 0], [0, 0.44, -140], [0, 0, 1]], atol=1e-9)
+    assert_allclose(matrix, [[0.44, 0, -0.28], [0, 0.44, -140.28], [0, 0, 1]], atol=1e-9)
 
 
 def test_colour_changes_and_the_grid(rng):

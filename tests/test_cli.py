@@ -81,6 +81,18 @@ def test_eval_takes_empty_files_but_not_missing_ones(run, streets, perfect):
     assert "the last a score" in run("eval", streets, streets / "training/label_2", status=2)
 
 
+def test_loose_overlaps_forgive_a_box_that_is_a_little_off(run, streets, perfect, tmp_path):
+    for path in perfect.iterdir():
+        rows = read_results(path)
+        rows.values[:, 8] *= 0.6  # the width
+        path.write_text(rows.text())
+    scores = []
+    for options in [], ["--loose"]:
+        run("eval", streets, perfect, "--json", tmp_path / "scores.json", *options)
+        scores.append(json.loads((tmp_path / "scores.json").read_text())["Car"])
+    assert scores[0]["3d"]["R40"] == [0, 0, 0] != scores[1]["3d"]["R40"] == scores[0]["bbox"]["R40"]
+
+
 def test_mistakes_give_one_line(run, streets, model_file, tmp_path):
     out = "--out", tmp_path / "out"
     for words, named in [

@@ -11,7 +11,14 @@ from pathlib import Path
 import pytest
 import torch
 from msgspec.structs import replace
-from support import SMALL_NETWORK, SMALL_SPARSEDRIVE, camera_batch, random_batch
+from support import (
+    SMALL_NETWORK,
+    SMALL_SMOKE,
+    SMALL_SPARSEDRIVE,
+    camera_batch,
+    mono_batch,
+    random_batch,
+)
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -19,12 +26,13 @@ from torch.utils._pytree import tree_leaves
 
 import boxwright
 from boxwright.engine.camera_detector import CameraDetector
-from boxwright.engine.objectives import CameraObjective, Objective
+from boxwright.engine.objectives import CameraObjective, MonoObjective, Objective
 from boxwright.engine.recipe import TrainConfig
 from boxwright.engine.replay import replayed
 from boxwright.engine.step import TrainStep
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.layers import frozen
+from boxwright.models.smoke.model import Smoke
 from boxwright.models.sparsedrive.memory import Memory, Motion
 from boxwright.models.sparsedrive.model import SparseDrive, Views
 
@@ -115,6 +123,20 @@ def test_camera_steps_never_wait_for_the_host(dtype, polar, launches, rng):
     assert {"_assign", "_gather", "_spread", "_sweep"} <= set(launches)
 
 
+@pytest.mark.parametrize("neck", ["deformable", "light"])
+def test_monocular_steps_never_wait_for_the_host(neck, launches, rng):
+    model, batch = Smoke(replace(SMALL_SMOKE, neck=neck)), [t.to("meta") for t in mono_batch(rng)]
+    detect, schedule = (
+        frozen(model, torch.float32).to("meta"),
+        TrainConfig(schedule="drops", drops=(0.5,)),
+    )
+    step = TrainStep(MonoObjective(model.to("meta"), torch.float32), schedule, 10)
+    with OnDeviceOnly(), NoPythonData():
+        step(*batch)
+        assert detect(batch[0], batch[2]).boxes.shape == (2, 50, 7)
+    assert ("_unsample" in launches) == (neck == "deformable")
+
+
 @pytest.mark.parametrize(
     "waits",
     [
@@ -197,3 +219,14 @@ def test_streaming_on_a_gpu_gives_the_cpus_scores(drives, monkeypatch):
     streams = (CameraDetector(model, d, "float32").detect_all(dataset) for d in ("cpu", "cuda"))
     for ours, theirs in zip(*streams, strict=True):
         assert ours.scores[0] == pytest.approx(theirs.scores[0], rel=1e-2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_replayed_monocular_training_step_learns_without_waiting(dtype, rng):
+    step = TrainStep(MonoObjective(Smoke(SMALL_SMOKE).cuda(), dtype), TrainConfig(), 60)
+    replay, batch = replayed(step, torch.device("cuda")), [t.cuda() for t in mono_batch(rng)]
+    losses = [
+        (without_waiting(replay, *batch) if k > 1 else replay(*batch))[0][0] for k in range(60)
+    ]
+    assert losses[-1] < 0.8 * losses[0]

@@ -111,7 +111,7 @@ def test_a_damaged_file_is_named(name, damage, message, copy):
     else:
         path.unlink()
     with pytest.raises(bw.InputError, match=message) as error:
-        first_frame(copy)
+        len(first_frame(copy).points)
     assert str(path) in str(error.value)
 
 
@@ -119,7 +119,7 @@ def test_five_columns_are_not_read_as_four(copy):
     points = np.fromfile(copy / SCAN, np.float32).reshape(-1, 4)[:8000]
     np.column_stack([points, points[:, 3]]).tofile(copy / SCAN)
     with pytest.raises(bw.InputError, match="does not hold rows of 4"):
-        first_frame(copy)
+        len(first_frame(copy).points)
 
 
 def test_nan_points_and_points_out_of_view_are_dropped(copy):
@@ -138,9 +138,9 @@ def test_empty_files_are_ordinary_and_a_missing_label_is_not_an_empty_one(copy):
 
 
 def test_the_view_follows_the_image(copy):
+    (copy / "training/image_2/000000.jpg").unlink()
     whole = first_frame(copy)
     assert whole.cameras["image_2"].size == (1242, 375)
-    (copy / "training/image_2").mkdir()
     Image.new("L", (610, 375)).save(copy / "training/image_2/000000.jpg")
     left = first_frame(copy).points
     assert 0 < len(left) < 0.6 * len(whole.points)

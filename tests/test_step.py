@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from boxwright.engine.objectives import Objective
 from boxwright.engine.recipe import TrainConfig
-from boxwright.engine.step import TrainStep, one_cycle, warm_cosine
+from boxwright.engine.step import TrainStep, dropping, one_cycle, warm_cosine
 from boxwright.models.centerpoint.model import CenterPoint
 
 
@@ -63,3 +63,8 @@ def test_the_cosine_schedule_warms_up_from_a_third():
     rates, betas = warm_cosine(torch.tensor([0, 500, 500_000, 10**6]), 10**6, 6.0, 500)
     assert_close(rates, torch.tensor([2, 6, 3.003, 0.006]))
     assert (betas == 0.9).all()
+
+
+def test_the_rate_drops_tenfold_at_each_share():
+    rates, _ = dropping(torch.tensor([0, 0.39, 0.4, 0.9]), 1.0, (0.4, 0.72))
+    assert_close(rates, torch.tensor([1, 1, 0.1, 0.01]))

@@ -24,7 +24,20 @@ _DEMOS = {
         "runs/demo",
         "centerpoint-kitti-small",
         ("model.pillar_size=0.32", "train.epochs=12", "train.validate_every=0"),
-        {},
+        {"images": False},
+    ),
+    # Simulated images are plain, so a tiny backbone learns them with no pretrained weights.
+    "smoke": _Demo(
+        "runs/demo-smoke",
+        "smoke-kitti-small",
+        (
+            'model.backbone={name="resnet10t", pretrained=false}',
+            "model.backbone.options={stem_width=8, channels=[32, 64, 96, 96]}",
+            *("model.image_size=[608, 128]", "model.horizon=0.25"),
+            *("model.light_channels=32", "model.head_channels=32", 'data.aliases={Van="Car"}'),
+            *("train.epochs=12", "train.batch_size=4", "train.learning_rate=0.005"),
+        ),
+        {"train_frames": 2500, "val_frames": 200},
     ),
     # Cameras need many different scenes, and no sweeps.
     "sparsedrive": _Demo(
@@ -44,7 +57,7 @@ _DEMOS = {
 
 def demo(
     model: Annotated[
-        Literal["centerpoint", "sparsedrive"], Option(help="The detector to show.")
+        Literal["centerpoint", "smoke", "sparsedrive"], Option(help="The detector to show.")
     ] = "centerpoint",
     out: Annotated[
         Path | None, Option(help="The folder for everything. Default: one under runs/.")
@@ -72,8 +85,12 @@ def demo(
     recipe = load_recipe(chosen.recipe, [*chosen.changes, *(changes or ())])
     out, sequences = out or Path(chosen.folder), chosen.simulation.get("layout") == "nuscenes"
     data, run = out / "data", RunFolder(out / "run")
+    same_layout = (
+        not is_dataset(data) or isinstance(open_dataset(data), NuScenesDataset) == sequences
+    )
     require(
-        not is_dataset(data) or isinstance(open_dataset(data), NuScenesDataset) == sequences,
+        same_layout
+        and (force or not run.recipe.is_file() or load_recipe(run.recipe).kind == model),
         f"{out}: holds the demo of another model. Use another --out.",
     )
     if force or not is_dataset(data):
@@ -85,6 +102,8 @@ def demo(
     results = out / ("detections.json" if sequences else "predictions")
     predict(run.model, data, results, device=device)
     evaluate(data, results, json=out / "scores.json")
+    if model == "smoke":
+        evaluate(data, results, json=out / "loose-scores.json", loose=True)
     if sequences:
         predict(run.model, data, out / "tracks.json", tracks=True, device=device)
         evaluate(data, out / "tracks.json", json=out / "tracking-scores.json")

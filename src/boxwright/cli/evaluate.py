@@ -15,6 +15,7 @@ def evaluate(
     split: Split = None,
     json: Annotated[Path | None, Option(help="Also write the scores to this file.")] = None,
     partial: Partial = False,
+    loose: Annotated[bool, Option("--loose", help="KITTI at IoU 0.5 for cars, else 0.25.")] = False,
     force: Force = False,
 ) -> None:
     """Score detections or tracks by the dataset's official metric."""
@@ -34,7 +35,7 @@ def evaluate(
         require(not submission_kind(json), f"{json}: holds predictions. {advice}")
     whole = open_dataset(data, split)
     require(len(whole), f"{data}: split {whole.split!r} has no frames")
-    dataset, scores = score_files(whole, predictions, partial)
+    dataset, scores = score_files(whole, predictions, partial, loose)
     share = f" of its {len(whole)}" * (len(dataset) < len(whole))
     print(f"Split {dataset.split}, {len(dataset)}{share} frames")
     print("\n\n".join(map(table, scores)))

@@ -9,7 +9,7 @@ from boxwright.cli.options import Device, Force, Split
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model file, or a run's folder.")],
     source: Annotated[
-        Path, Argument(metavar="INPUT", help="A dataset, a folder of .bin scans, or one scan.")
+        Path, Argument(metavar="INPUT", help="A dataset, a folder of scans, a scan or an image.")
     ],
     out: Annotated[
         Path,
@@ -17,6 +17,13 @@ def predict(
     ],
     split: Split = None,
     tracks: Annotated[bool, Option("--tracks", help="Write tracks, not detections.")] = False,
+    calibration: Annotated[
+        Path | None, Option(help="For one image: its KITTI calibration.")
+    ] = None,
+    partial: Annotated[
+        bool,
+        Option("--partial", help="Leave out frames or scenes whose files were not downloaded."),
+    ] = False,
     device: Device = None,
     precision: Annotated[
         Literal["auto", "float32", "bfloat16"],
@@ -25,8 +32,21 @@ def predict(
     force: Force = False,
 ) -> None:
     """Find boxes. A dataset's results are in its official submission format."""
+    from boxwright.data.kitti.dataset import IMAGE_SUFFIXES
     from boxwright.engine.model_file import load
     from boxwright.engine.predict import predict as write_predictions
+    from boxwright.engine.predict_image import predict_image
+    from boxwright.errors import require
 
-    count = write_predictions(load(model, device, precision), source, out, split, force, tracks)
+    detector = load(model, device, precision)
+    if source.suffix in IMAGE_SUFFIXES:
+        from boxwright.report.pictures import save_camera_views
+
+        require(not (split or tracks), f"{source}: one image has neither splits nor tracks")
+        frame, boxes, picture = predict_image(detector, source, calibration, out, force)
+        save_camera_views(picture, frame, boxes, min_score=0)
+        print(f"Wrote {len(boxes)} boxes beside their picture, {picture}")
+        return
+    require(not calibration, f"{source}: --calibration is only for a PNG or JPEG image")
+    count = write_predictions(detector, source, out, split, force, tracks, partial)
     print(f"Wrote the results of {count} frame{'s' * (count != 1)} to {out}")

@@ -15,6 +15,7 @@ def simulate(
         int, Option(min=1, max=100, help="Keyframes in a nuScenes scene.")
     ] = 10,
     sweeps: Annotated[int, Option(min=1, max=10, help="Scans for each nuScenes keyframe.")] = 10,
+    images: Annotated[bool, Option(help="Render a camera in KITTI's layout too.")] = True,
     seed: Seed = 0,
     force: Force = False,
 ) -> None:
@@ -24,7 +25,7 @@ def simulate(
 
     arguments = out, train_frames, val_frames, seed, force
     if layout == "kitti":
-        simulate_kitti(*arguments)
+        simulate_kitti(*arguments, images=images)
     else:
         simulate_nuscenes(*arguments, scene_frames=scene_frames, sweeps=sweeps)
     print(f"Wrote {train_frames} training and {val_frames} validation frames to {out}")

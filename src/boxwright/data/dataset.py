@@ -32,9 +32,9 @@ class Dataset(ABC):
         part.ids = [self.ids[index] for index in indices]
         return part
 
+    @abstractmethod
     def present(self, sensor: str) -> Self:
-        """Without the scenes whose "lidar" or "camera" files were never downloaded, with a note."""
-        return self
+        """Without the frames whose "lidar" or "camera" files were never downloaded, with a note."""
 
     @property
     def scenes(self) -> Array:

@@ -12,9 +12,14 @@ from boxwright.settings import NonNegative, Positive, Settings, Share
 
 _YIQ_FROM_RGB = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 
+# To coordinates in which pixel (0, 0) spans 0 to 1.
+EDGES_FROM_CENTRES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+
 
 class ImagesConfig(Settings, frozen=True):
     zoom: tuple[Positive, Positive] = (1.0, 1.0)
+    shift: Share = 0.0
+    chance: Share = 1.0
     mirror: Share = 0.0
     roll: NonNegative = 0.0
     brightness: NonNegative = 0.0
@@ -47,22 +52,21 @@ class Framing(NamedTuple):
         return self.zoom * max(width / own_width, height / own_height / (1 - self.crop_bottom))
 
     def view_from_image(self, camera: Camera) -> Array:
-        """(3, 3), between coordinates in which pixel (0, 0) spans 0 to 1."""
+        """(3, 3), between coordinates in which a pixel's centre is whole, as in calibrations."""
         (width, height), scale = self.size, self.scale(camera)
         left = self.column * (scale * camera.size[0] - width)
         top = scale * camera.size[1] * (1 - self.crop_bottom) - height
         centred = [[scale, 0, -left - width / 2], [0, scale, -top - height / 2], [0, 0, 1]]
         cos, sin, sign = np.cos(self.roll), np.sin(self.roll), -1 if self.mirror else 1
-        return (
-            np.array([[sign * cos, sin, width / 2], [-sign * sin, cos, height / 2], [0, 0, 1]])
-            @ centred
-        )
+        turn = np.array([[sign * cos, sin, width / 2], [-sign * sin, cos, height / 2], [0, 0, 1]])
+        return np.linalg.inv(EDGES_FROM_CENTRES) @ turn @ centred @ EDGES_FROM_CENTRES
 
-    def view(self, camera: Camera, name: str) -> Array:
-        """(height, width, 3) RGB bytes, black outside the image."""
-        pixels, factor = _read(camera, name, self.scale(camera))
-        shrunk = np.diag([1 / factor, 1 / factor, 1])
-        return _warp(pixels, shrunk @ np.linalg.inv(self.view_from_image(camera)), *self.size)
+
+def warped(camera: Camera, name: str, view_from_image: Array, size: tuple[int, int]) -> Array:
+    """The (height, width, 3) RGB bytes of a view of the camera's image, black outside it."""
+    pixels, factor = _read(camera, name, float(np.hypot(*view_from_image[0, :2])))
+    shrunk = np.diag([1 / factor, 1 / factor, 1]) @ EDGES_FROM_CENTRES
+    return _warp(pixels, shrunk @ np.linalg.inv(EDGES_FROM_CENTRES @ view_from_image), *size)
 
 
 def require_image(camera: Camera, name: str) -> None:
@@ -86,6 +90,7 @@ def _read(camera: Camera, name: str, scale: float) -> tuple[Array, int]:
                 image.size == tuple(camera.size),
                 f"{name}: the image is {image.size}, but its calibration is for {camera.size}",
             )
+            require(image.mode[0] not in "IF", f"{name}: has over 8 bits a channel; save it with 8")
             image.draft("RGB", (round(scale * image.width) or 1, round(scale * image.height) or 1))
             drafted = round(camera.size[0] / image.width)  # JPEG can decode straight to less
             factor = max(int(1 / (scale * drafted)), 1)

@@ -3,13 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from boxwright.data import Dataset
+from boxwright.data import Dataset, Frame
 from boxwright.engine.recipe import Recipe
 from boxwright.errors import InputError
 from boxwright.geometry import Array, Boxes
@@ -62,3 +63,22 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
             if isinstance(batch, Exception):
                 raise batch
             yield batch
+
+
+class ShuffledBatches(Batches):
+    """For a model that meets each frame by itself, in a new order every epoch."""
+
+    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int) -> None:
+        self.frames = recipe.data.epoch(dataset, recipe.model.classes, seed)
+        super().__init__(dataset, recipe, seed, len(self.frames))
+
+    def draw(self, number: int) -> tuple[Frame, np.random.Generator, int]:
+        """The run's sample of this number: its frame, its own generator, and its epoch."""
+        epoch, place = divmod(number, self.epoch_size)
+        frame = self.dataset[self.frames[_shuffled(self.seed, epoch, self.epoch_size)[place]]]
+        return frame, np.random.default_rng([self.seed, 1, number]), epoch
+
+
+@lru_cache(maxsize=4)
+def _shuffled(seed: int, epoch: int, count: int) -> Array:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count)

@@ -5,13 +5,11 @@ import torch
 from torch import Tensor
 
 from boxwright.data import Frame
-from boxwright.data.images import Framing
+from boxwright.data.images import EDGES_FROM_CENTRES, Framing, warped
 from boxwright.errors import require
 from boxwright.geometry import Array
 from boxwright.models.images import DEVIATION, MEAN
 from boxwright.models.sparsedrive.config import SparseDriveConfig
-
-_EDGES_FROM_CENTRES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 
 
 def framing_of(config: SparseDriveConfig) -> Framing:
@@ -21,13 +19,11 @@ def framing_of(config: SparseDriveConfig) -> Framing:
 def framed(frame: Frame, framing: Framing) -> tuple[Array, Array]:
     """(cameras, H, W, 3) bytes, and the (cameras, 3, 4) matrices that project into them."""
     require(frame.cameras, f"frame {frame.id} has no cameras")
-    images = [
-        framing.view(c, f"camera {name} of frame {frame.id}") for name, c in frame.cameras.items()
-    ]
-    matrices = [
-        framing.view_from_image(camera) @ _EDGES_FROM_CENTRES @ camera.image_from_lidar
-        for camera in frame.cameras.values()
-    ]
+    images, matrices = [], []
+    for name, camera in frame.cameras.items():
+        view = framing.view_from_image(camera)
+        images.append(warped(camera, f"camera {name} of frame {frame.id}", view, framing.size))
+        matrices.append(EDGES_FROM_CENTRES @ view @ camera.image_from_lidar)
     require(np.isfinite(matrices).all(), f"frame {frame.id}: a camera's calibration is not finite")
     return np.stack(images), np.stack(matrices)
 

@@ -1,7 +1,7 @@
 """What every trained model offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import torch
@@ -9,8 +9,10 @@ import torch
 from boxwright.data import Dataset, Frame
 from boxwright.engine.devices import pick_device, pick_dtype
 from boxwright.engine.recipe import Precision
+from boxwright.errors import require
 from boxwright.files import read_ahead
 from boxwright.geometry import Boxes
+from boxwright.tracking import tracker_for
 
 T = TypeVar("T")
 
@@ -40,6 +42,18 @@ class Detector(ABC):
     @abstractmethod
     def check(self, dataset: Dataset, index: int) -> None:
         """Raise now if a file that this frame needs is missing."""
+
+    def _linked(self, found: Iterable[tuple[Frame, Boxes]], tracks: bool) -> Iterator[Boxes]:
+        """The boxes, passed through a tracker if `tracks` are wanted."""
+        tracker = tracker_for(self.classes)
+        for frame, boxes in found:
+            if tracks:
+                require(
+                    frame.timestamp is not None, f"frame {frame.id} has no timestamp to track by"
+                )
+                pose = frame.timestamp or 0, frame.world_from_lidar, frame.scene
+                boxes = tracker.update(boxes, *pose)
+            yield boxes
 
     def _read(self, dataset: Dataset, read: Callable[[Frame], T]) -> Iterator[tuple[Frame, T]]:
         """Each frame with what `read` makes of it, a few frames ahead of the caller."""

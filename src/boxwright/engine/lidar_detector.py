@@ -19,7 +19,6 @@ from boxwright.errors import require
 from boxwright.geometry import Boxes
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.layers import frozen
-from boxwright.tracking import tracker_for
 
 
 class LidarDetector(Detector):
@@ -64,13 +63,8 @@ class LidarDetector(Detector):
         ]
 
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
-        tracker = tracker_for(self.classes)
-        for frame, points in self._read(dataset, self.data.points):
-            boxes = self.detect(points)
-            if tracks:
-                assert frame.timestamp is not None
-                boxes = tracker.update(boxes, frame.timestamp, frame.world_from_lidar, frame.scene)
-            yield boxes
+        clouds = self._read(dataset, self.data.points)
+        return self._linked(((frame, self.detect(points)) for frame, points in clouds), tracks)
 
     def check(self, dataset: Dataset, index: int) -> None:
         dataset.check_scans(index, self.data.sweeps)

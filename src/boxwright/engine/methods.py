@@ -1,5 +1,7 @@
 """The one place that knows each kind of detector: how it is built, fed, trained and run."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
@@ -9,15 +11,20 @@ from boxwright.engine.camera_detector import CameraDetector
 from boxwright.engine.clip_batches import ClipBatches
 from boxwright.engine.detector import Detector
 from boxwright.engine.lidar_detector import LidarDetector
-from boxwright.engine.objectives import CameraObjective, Objective
+from boxwright.engine.mono_batches import MonoBatches, labels_in_view
+from boxwright.engine.mono_detector import MonoDetector
+from boxwright.engine.objectives import CameraObjective, MonoObjective, Objective
 from boxwright.engine.point_batches import PointBatches
 from boxwright.engine.recipe import Precision, Recipe
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.smoke.config import SmokeConfig
+from boxwright.models.smoke.model import Smoke
+from boxwright.models.smoke.priors import fitted_coder
 from boxwright.models.sparsedrive.model import SparseDrive
 from boxwright.models.sparsedrive.priors import clustered
 
-Model = CenterPoint | SparseDrive
+Model = CenterPoint | Smoke | SparseDrive
 
 
 def empty_model(recipe: Recipe, point_fields: tuple[str, ...]) -> Model:
@@ -25,7 +32,7 @@ def empty_model(recipe: Recipe, point_fields: tuple[str, ...]) -> Model:
     config = recipe.model
     if isinstance(config, CenterPointConfig):
         return CenterPoint(config, len(point_fields))
-    return SparseDrive(config)
+    return Smoke(config) if isinstance(config, SmokeConfig) else SparseDrive(config)
 
 
 def starting_model(recipe: Recipe, dataset: Dataset, seed: int) -> Model:
@@ -33,6 +40,10 @@ def starting_model(recipe: Recipe, dataset: Dataset, seed: int) -> Model:
     config = recipe.model
     if isinstance(config, CenterPointConfig):
         return empty_model(recipe, dataset.point_fields)
+    if isinstance(config, SmokeConfig):
+        smoke = Smoke(config, pretrained=True)
+        smoke.coder = fitted_coder(config, *labels_in_view(dataset, recipe))
+        return smoke
     model = SparseDrive(config, pretrained=True)
     if config.anchors == "kmeans":
         labelled = (
@@ -46,13 +57,16 @@ def starting_model(recipe: Recipe, dataset: Dataset, seed: int) -> Model:
 
 
 def batches_for(recipe: Recipe, dataset: Dataset, seed: int) -> Batches:
-    kind = PointBatches if isinstance(recipe.model, CenterPointConfig) else ClipBatches
-    return kind(dataset, recipe, seed)
+    kinds: dict[str, Callable[[Dataset, Recipe, int], Batches]]
+    kinds = {"centerpoint": PointBatches, "smoke": MonoBatches, "sparsedrive": ClipBatches}
+    return kinds[recipe.kind](dataset, recipe, seed)
 
 
 def objective_for(model: Model, recipe: Recipe, dtype: torch.dtype) -> Objective:
     if isinstance(model, CenterPoint):
         return Objective(model, dtype)
+    if isinstance(model, Smoke):
+        return MonoObjective(model, dtype)
     return CameraObjective(model, dtype, recipe.train.batch_size)
 
 
@@ -65,4 +79,6 @@ def detector_for(
 ) -> Detector:
     if isinstance(model, CenterPoint):
         return LidarDetector(model, point_fields, device, precision, recipe.data)
+    if isinstance(model, Smoke):
+        return MonoDetector(model, device, precision)
     return CameraDetector(model, device, precision)

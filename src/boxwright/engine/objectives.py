@@ -20,6 +20,13 @@ class Objective:
         return self.model.losses(*batch, self.dtype)  # type: ignore[operator]
 
 
+class MonoObjective(Objective):
+    """Colours the images on the device."""
+
+    def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
+        return super().__call__(tinted(*batch[:2]), *batch[2:])
+
+
 class CameraObjective(Objective):
     """Colours and masks the images on the device, and keeps each slot's memory."""
 

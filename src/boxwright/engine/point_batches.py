@@ -1,7 +1,6 @@
 """Training batches of points: drawn, augmented and padded to a few fixed shapes."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from boxwright.data.augment import move_scene
 from boxwright.data.bank import ObjectBank
 from boxwright.data.objects import vary_objects
 from boxwright.data.paste import paste
-from boxwright.engine.batches import Batch, Batches, padded_boxes
+from boxwright.engine.batches import Batch, ShuffledBatches, padded_boxes
 from boxwright.engine.recipe import Recipe
 from boxwright.geometry import Array, Boxes
 
@@ -31,16 +30,10 @@ def collate(samples: Sequence[tuple[Array, Boxes]]) -> Batch:
     return tuple(map(torch.from_numpy, (points, *padded_boxes([boxes for _, boxes in samples]))))
 
 
-@lru_cache(maxsize=4)
-def _shuffled(seed: int, epoch: int, count: int) -> Array:
-    return np.random.default_rng([seed, 0, epoch]).permutation(count)
-
-
-class PointBatches(Batches):
+class PointBatches(ShuffledBatches):
     def __init__(self, dataset: Dataset, recipe: Recipe, seed: int) -> None:
+        super().__init__(dataset, recipe, seed)
         classes = recipe.model.classes
-        self.frames = recipe.data.epoch(dataset, classes, seed)
-        super().__init__(dataset, recipe, seed, len(self.frames))
         self.quotas = [recipe.augment.paste.get(name, 0) for name in classes]
         self.bank = ObjectBank(dataset, classes, recipe.data) if any(self.quotas) else None
 
@@ -49,10 +42,8 @@ class PointBatches(Batches):
         return collate([self.sample(step * size + i) for i in range(size)])
 
     def sample(self, number: int) -> tuple[Array, Boxes]:
-        recipe, (epoch, place) = self.recipe, divmod(number, len(self.frames))
-        frame = self.dataset[self.frames[_shuffled(self.seed, epoch, len(self.frames))[place]]]
+        recipe, (frame, rng, epoch) = self.recipe, self.draw(number)
         assert frame.boxes is not None
-        rng = np.random.default_rng([self.seed, 1, number])
         points = recipe.data.points(frame)
         boxes = recipe.data.labels(frame.boxes, recipe.model.classes)
         if self.bank and epoch < recipe.augment.paste_until * recipe.train.epochs:

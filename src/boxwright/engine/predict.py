@@ -29,6 +29,7 @@ def predict(
     split: str | None = None,
     force: bool = False,
     tracks: bool = False,
+    partial: bool = False,
 ) -> int:
     """Write what the detector finds to `out`, and return the number of frames.
 
@@ -41,6 +42,9 @@ def predict(
     if is_dataset(source):
         dataset = open_dataset(source, split)
         require(len(dataset), f"{source}: split {dataset.split!r} has no frames")
+        dataset = (dataset.present(detector.sensor) or dataset) if partial else dataset
+        for index in range(len(dataset)) if detector.sensor == "camera" else ():
+            detector.check(dataset, index)
         found = progress(detector.detect_all(dataset, tracks), "Predicting", len(dataset))
         if isinstance(dataset, NuScenesDataset):
             require_replaceable(out, "tracks" if tracks else "detections", force)
@@ -65,7 +69,7 @@ def predict(
         clouds = (read_scan(scan, detector.point_fields) for scan in progress(scans, "Predicting"))
         texts = (_plain_rows(detector.detect(cloud)) for cloud in clouds)
     if not force:
-        _require_only_results(paths)
+        require_only_results(paths)
     paths[0].parent.mkdir(parents=True, exist_ok=True)
     for path, text in zip(paths, list(texts), strict=True):
         path.write_text(text, encoding="utf-8")
@@ -91,7 +95,7 @@ def _plain_rows(boxes: Boxes) -> str:
     )
 
 
-def _require_only_results(paths: list[Path]) -> None:
+def require_only_results(paths: list[Path]) -> None:
     """Earlier predictions may be replaced. Labels, calibration and anything else may not."""
     in_dataset = paths[0].resolve().parent.name in ("label_2", "calib", "ImageSets")
     for path in paths:

@@ -3,7 +3,9 @@
 import re
 import tomllib
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -14,6 +16,7 @@ from boxwright.data.selection import DataConfig
 from boxwright.errors import InputError, require
 from boxwright.files import files_in, read_text
 from boxwright.models.centerpoint.config import CenterPointConfig
+from boxwright.models.smoke.config import SmokeConfig
 from boxwright.models.sparsedrive.config import SparseDriveConfig
 from boxwright.settings import Count, NonNegative, Positive, Settings, Share, Size
 
@@ -21,14 +24,36 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 _BUILT_IN = Path(__file__).with_name("builtin")
 
+# The keys that only some detectors use. Setting one for another is an error, not a silent no-op.
+_USED_BY = {
+    **dict.fromkeys(("augment.paste", "augment.objects"), ("centerpoint",)),
+    **dict.fromkeys(
+        (
+            "augment.mirror_x",
+            "augment.mirror_y",
+            "augment.rotation",
+            "augment.scale",
+            "augment.translation",
+        ),
+        ("centerpoint", "sparsedrive"),
+    ),
+    "data.balance_classes": ("centerpoint", "smoke"),
+    "augment.images": ("smoke", "sparsedrive"),
+    **dict.fromkeys(("augment.images.shift", "augment.images.chance"), ("smoke",)),
+    **dict.fromkeys(
+        ("augment.images.roll", "augment.images.grid_mask", "data.clips"), ("sparsedrive",)
+    ),
+}
+
 
 class TrainConfig(Settings, frozen=True):
     epochs: Size = 80
     batch_size: Annotated[int, Meta(ge=1, le=1024)] = 4
     learning_rate: Positive = 0.003
-    schedule: Literal["one_cycle", "cosine"] = "one_cycle"
+    schedule: Literal["one_cycle", "cosine", "drops"] = "one_cycle"
     warmup: Share = 0.4
     warmup_steps: Count = 500
+    drops: tuple[Share, ...] = ()
     backbone_rate: NonNegative = 1.0
     weight_decay: NonNegative = 0.01
     clip_norm: Positive = 10.0
@@ -39,25 +64,27 @@ class TrainConfig(Settings, frozen=True):
 
 class Recipe(Settings, frozen=True, kw_only=True):
     description: str = ""
-    model: CenterPointConfig | SparseDriveConfig
+    model: CenterPointConfig | SmokeConfig | SparseDriveConfig
     data: DataConfig = DataConfig()
     augment: AugmentConfig = AugmentConfig()
     train: TrainConfig = TrainConfig()
+
+    @property
+    def kind(self) -> str:
+        return str(self.model.__struct_config__.tag)
 
     @property
     def sensor(self) -> str:
         return "lidar" if isinstance(self.model, CenterPointConfig) else "camera"
 
     def __post_init__(self) -> None:
-        classes, augment = self.model.classes, self.augment
-        for key, sensor, is_set in (
-            ("augment.paste", "lidar", augment.paste),
-            ("augment.objects", "lidar", augment.objects != AugmentConfig().objects),
-            ("data.balance_classes", "lidar", self.data.balance_classes),
-            ("augment.images", "camera", augment.images != AugmentConfig().images),
-            ("data.clips", "camera", self.data.clips != DataConfig().clips),
-        ):
-            require(not is_set or sensor == self.sensor, f"{key} is only for {sensor} models")
+        classes, usual = (
+            self.model.classes,
+            SimpleNamespace(augment=AugmentConfig(), data=DataConfig()),
+        )
+        for key, kinds in _USED_BY.items():
+            is_set = attrgetter(key)(self) != attrgetter(key)(usual)
+            require(self.kind in kinds or not is_set, f"{key} is only for {' and '.join(kinds)}")
         for key, names in (
             ("augment.paste", self.augment.paste),
             ("data.aliases", self.data.aliases.values()),

@@ -10,7 +10,7 @@ from torch.nn import functional
 from boxwright.engine.objectives import Objective
 from boxwright.engine.recipe import TrainConfig
 
-_BETA2, _EPS = {"one_cycle": 0.99, "cosine": 0.999}, 1e-8
+_BETA2, _EPS = {"one_cycle": 0.99, "cosine": 0.999, "drops": 0.999}, 1e-8
 
 
 def one_cycle(progress: Tensor, peak: float, warmup: float) -> tuple[Tensor, Tensor]:
@@ -32,6 +32,14 @@ def warm_cosine(steps: Tensor, total: int, peak: float, warmup: int) -> tuple[Te
     height = (1 + torch.cos(math.pi * steps / total)) / 2
     rise = (1 / 3 + 2 / 3 * (steps / warmup)).clamp(max=1) if warmup else 1
     return peak * (1e-3 + (1 - 1e-3) * height) * rise, torch.full_like(height, 0.9)
+
+
+def dropping(progress: Tensor, peak: float, drops: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """The peak rate, divided by ten at each of these shares of the run."""
+    rate = torch.full_like(progress, peak)
+    for share in drops:
+        rate = torch.where(progress >= share, rate / 10, rate)
+    return rate, torch.full_like(progress, 0.9)
 
 
 class TrainStep:
@@ -88,6 +96,8 @@ class TrainStep:
         steps, peak, beta2 = state["steps"], config.learning_rate, _BETA2[config.schedule]
         if config.schedule == "one_cycle":
             rate, beta = one_cycle(steps / self.total_steps, peak, config.warmup)
+        elif config.schedule == "drops":
+            rate, beta = dropping(steps / self.total_steps, peak, config.drops)
         else:
             rate, beta = warm_cosine(steps, self.total_steps, peak, config.warmup_steps)
         state["steps"].add_(1)

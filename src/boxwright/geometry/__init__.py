@@ -1,7 +1,7 @@
 """Boxes, transforms, cameras and grids, in NumPy."""
 
 from boxwright.geometry.boxes import BOX_EDGES, Boxes, corners, wrap_angle
-from boxwright.geometry.camera import Camera
+from boxwright.geometry.camera import Camera, mirrored_boxes, mirrored_projection
 from boxwright.geometry.grid import Grid
 from boxwright.geometry.transforms import (
     Array,
@@ -20,6 +20,8 @@ __all__ = [
     "Camera",
     "Grid",
     "corners",
+    "mirrored_boxes",
+    "mirrored_projection",
     "pose_matrices",
     "quaternion_yaws",
     "rotation_matrices",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwright.geometry.boxes import BOX_EDGES
+from boxwright.geometry.boxes import BOX_EDGES, wrap_angle
 from boxwright.geometry.transforms import Array, transform_points
 
 _NEAR = 0.1  # metres; box edges are cut here before they are projected
@@ -24,6 +24,22 @@ class Camera:
     def image_from_lidar(self) -> Array:
         """(3, 4): a point -> (u * depth, v * depth, depth)."""
         return self.image_from_cam @ self.cam_from_lidar
+
+    def boxes_to_camera(self, boxes: Array) -> Array:
+        """(N, 7) LiDAR-frame boxes -> camera boxes, as KITTI has them, with small tilts counted.
+
+        Those are the bottom face's centre, length, height, width, and the rotation about y.
+        """
+        position = transform_points(self.cam_from_lidar, boxes[:, :3]) + boxes[:, 5:6] * [0, 0.5, 0]
+        x, z = self.cam_from_lidar[[0, 2], :2] @ [np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]
+        return np.column_stack([position, boxes[:, [3, 5, 4]], np.arctan2(-z, x)])
+
+    def boxes_from_camera(self, boxes: Array) -> Array:
+        """The exact inverse of `boxes_to_camera`."""
+        middles, facing = boxes[:, :3] - boxes[:, 4:5] * [0, 0.5, 0], boxes[:, 6]
+        centres = transform_points(np.linalg.inv(self.cam_from_lidar), middles)
+        x, y = np.linalg.inv(self.cam_from_lidar[[0, 2], :2]) @ [np.cos(facing), -np.sin(facing)]
+        return np.column_stack([centres, boxes[:, [3, 5, 4]], np.arctan2(y, x)])
 
     def sees(self, points: Array) -> Array:
         """(N, 3+) LiDAR-frame points -> (N,) whether each falls inside the image."""
@@ -57,3 +73,13 @@ class Camera:
     def clip(self, outlines: Array) -> Array:
         """Cut (N, 4) outlines to the image. One that lies outside it ends up with no area."""
         return np.clip(outlines, 0, np.tile(self.size, 2) - 1)
+
+
+def mirrored_projection(image_from_cam: Array, width: int) -> Array:
+    """The (3, 4) matrix for an image mirrored left to right, and a scene with x negated."""
+    return np.array([[-1, 0, width - 1], [0, 1, 0], [0, 0, 1]]) @ image_from_cam * [-1, 1, 1, 1]
+
+
+def mirrored_boxes(boxes: Array) -> Array:
+    """(N, 7) camera boxes with x negated. Each still faces its own front."""
+    return np.column_stack([-boxes[:, 0], boxes[:, 1:6], wrap_angle(np.pi - boxes[:, 6])])

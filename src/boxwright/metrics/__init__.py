@@ -13,6 +13,7 @@ from boxwright.data.kitti.results import as_results, read_result_folder
 from boxwright.data.kitti.rows import Rows
 from boxwright.data.nuscenes.dataset import Listing, NuScenesDataset
 from boxwright.data.nuscenes.results import as_submitted, read_submission
+from boxwright.errors import require
 from boxwright.geometry import Boxes
 from boxwright.metrics import kitti, nuscenes_detection, nuscenes_tracking
 
@@ -35,17 +36,18 @@ def score(dataset: Dataset, found: Iterable[Boxes]) -> Scores:
 
 
 def score_files(
-    dataset: Dataset, path: Path, partial: bool = False
+    dataset: Dataset, path: Path, partial: bool = False, loose: bool = False
 ) -> tuple[Dataset, list[Scores]]:
     """The frames that were scored, and the scores of results in the official format.
 
     With `partial`, frames that have no results are left out. A nuScenes file with no box at all
-    could hold detections or tracks, and is scored as both.
+    could hold detections or tracks, and is scored as both. `loose` lowers KITTI's overlaps.
     """
     if isinstance(dataset, KittiDataset):
         dataset, results = read_result_folder(dataset, path, partial)
-        return dataset, [_score_kitti(dataset, results)]
+        return dataset, [_score_kitti(dataset, results, loose)]
     assert isinstance(dataset, NuScenesDataset)
+    require(not loose, f"{dataset.folder}: --loose is only for KITTI's layout")
     read = read_submission(dataset, path, partial)
     listings, (frames, boxes) = [read.listing], read.listing
     if not len(boxes):
@@ -56,8 +58,8 @@ def score_files(
     return read.dataset, scores
 
 
-def _score_kitti(dataset: KittiDataset, results: Sequence[Rows]) -> Scores:
-    return kitti.evaluate([dataset.labels(index) for index in range(len(dataset))], results)
+def _score_kitti(dataset: KittiDataset, results: Sequence[Rows], loose: bool = False) -> Scores:
+    return kitti.evaluate([dataset.labels(index) for index in range(len(dataset))], results, loose)
 
 
 def _score_nuscenes(dataset: NuScenesDataset, listing: Listing) -> Scores:

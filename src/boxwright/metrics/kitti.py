@@ -21,6 +21,7 @@ from boxwright.metrics.kitti_matching import (
 
 # Each class's least overlap, and the type that neither helps nor harms it.
 CLASSES = {"Car": (0.7, "Van"), "Pedestrian": (0.5, "Person_sitting"), "Cyclist": (0.5, "")}
+LOOSE = {"Car": 0.5, "Pedestrian": 0.25, "Cyclist": 0.25}
 # Each level's least 2D height, and greatest occlusion and truncation.
 LEVELS = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.3), "hard": (25, 2, 0.5)}
 METRICS = ("bbox", "aos", "bev", "3d")
@@ -62,10 +63,11 @@ class _Table:
         self.boxes = np.column_stack([x, z, height / 2 - y, length, width, height, -rotation])
 
 
-def evaluate(labels: Sequence[Rows], results: Sequence[Rows]) -> KittiScores:
+def evaluate(labels: Sequence[Rows], results: Sequence[Rows], loose: bool = False) -> KittiScores:
     """Score each frame's results against its labels.
 
-    AOS is left out if any result has no alpha. A class that was never detected scores 0.
+    AOS is left out if any result has no alpha. A class that was never detected scores 0. With
+    `loose`, bird's-eye and 3D boxes need only the overlaps in LOOSE.
     """
     if len(labels) != len(results):
         raise ValueError(f"{len(labels)} frames of labels but {len(results)} of results")
@@ -86,7 +88,7 @@ def evaluate(labels: Sequence[Rows], results: Sequence[Rows]) -> KittiScores:
         counts[name] = [int((label_roles == COUNTED).sum()) for label_roles, _ in roles]
         curves = {}
         for metric, overlap in zip(("bbox", "bev", "3d"), overlaps.T, strict=True):
-            near = overlap > least
+            near = overlap > (LOOSE[name] if loose and metric != "bbox" else least)
             excused = (cover > least) & (metric == "bbox")  # DontCare rows have no 3D box
             candidates = pairs[near], overlap[near], similarity[near], scores, excused
             both = np.array([precision_curves(*candidates, *role) for role in roles])
@@ -94,7 +96,11 @@ def evaluate(labels: Sequence[Rows], results: Sequence[Rows]) -> KittiScores:
             if metric == "bbox" and has_alpha:
                 curves["aos"] = both[:, 1]
         ap[name] = {metric: _averages(curve) for metric, curve in curves.items()}
-    return KittiScores(ap, counts, _notes(counts, set(found.types.tolist())))
+    notes = _notes(counts, set(found.types.tolist()))
+    if loose:
+        listed = ", ".join(f"{name} {least}" for name, least in LOOSE.items())
+        notes.insert(0, f"Not the official metric: bev and 3d are at IoU {listed}.")
+    return KittiScores(ap, counts, notes)
 
 
 def _roles(

@@ -1,5 +1,8 @@
 """Peak radii and the focal loss, for detectors that find objects on a heat map."""
 
+import math
+
+import torch
 from torch import Tensor
 
 HEAT_BIAS = -2.19  # the last convolution starts at a probability of 0.1
@@ -14,6 +17,15 @@ def peak_radius(length: Tensor, width: Tensor, overlap: float) -> Tensor:
     return (sides * sides + 4 * overlap * (1 - overlap) * length * width).sqrt() - sides
 
 
+def exact_radius(length: Tensor, width: Tensor, overlap: float) -> Tensor:
+    """How far a rectangle's corners may move, in any way, for its IoU to stay at `overlap`."""
+    sides, area = length + width, 4 * length * width * (1 - overlap)
+    shifted = (sides - (sides * sides - area / (1 + overlap)).sqrt()) / 2
+    shrunk = (sides - (sides * sides - area).sqrt()) / 4
+    grown = ((sides * sides + area / overlap).sqrt() - sides) / 4
+    return shifted.minimum(shrunk).minimum(grown)
+
+
 def focal_terms(logits: Tensor, heat: Tensor, peaks: Tensor) -> tuple[Tensor, Tensor]:
     """The two halves of the focal loss (alpha 2, beta 4), in float32 and not yet normalised.
 
@@ -26,3 +38,11 @@ def focal_terms(logits: Tensor, heat: Tensor, peaks: Tensor) -> tuple[Tensor, Te
     background = -((1 - heat).square() * p).square() * (1 - p).log()
     found = p.flatten(1).gather(1, peaks)
     return background.sum((0, 2, 3)), -(1 - found).square() * found.log()
+
+
+def neighbourhood(radius: float) -> Tensor:
+    """(S, 2): the steps in columns and rows to every cell within the radius, (0, 0) first."""
+    span = range(-int(radius), int(radius) + 1)
+    return torch.tensor(
+        sorted(((x, y) for y in span for x in span if math.hypot(x, y) <= radius), key=any)
+    )

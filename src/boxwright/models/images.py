@@ -1,5 +1,6 @@
 """Image backbones from timm, and a feature pyramid on top of one."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -16,11 +17,33 @@ from boxwright.models.layers import without_autocast
 MEAN, DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
+class GroupNorm(nn.GroupNorm):
+    """Up to 32 groups. It keeps the type and the channels-last layout of its input."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(math.gcd(channels, 32), channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        with without_autocast(x):
+            x = functional.group_norm(
+                x, self.num_groups, self.weight.to(x.dtype), self.bias.to(x.dtype)
+            )
+        return x.contiguous(memory_format=torch.channels_last)
+
+
 class Backbone(nn.Module):
     """Standardised (N, 3, H, W) images -> one map for each of `strides`, with `channels`."""
 
-    def __init__(self, config: BackboneConfig, strides: Sequence[int], pretrained: bool) -> None:
-        """With `pretrained` off, the weights are random whatever the recipe says."""
+    def __init__(
+        self,
+        config: BackboneConfig,
+        strides: Sequence[int],
+        pretrained: bool,
+        group_norm: bool = False,
+    ) -> None:
+        """With `pretrained` off, the weights are random whatever the recipe says. With
+        `group_norm`, each batch norm becomes a group norm with the same scale and shift.
+        """
         super().__init__()
         import timm  # takes a second
 
@@ -52,6 +75,17 @@ class Backbone(nn.Module):
                 f"could not load pretrained weights for {config.name}: {reason}. Give a local file "
                 "as model.backbone.weights, or set model.backbone.pretrained=false"
             ) from None
+        for name, module in list(self.stages.named_modules()) if group_norm else ():
+            if isinstance(module, nn.BatchNorm2d):
+                norm = GroupNorm(module.num_features)
+                norm.weight, norm.bias = module.weight, module.bias
+                # In some of timm's models, the norm holds the activation.
+                fused = (
+                    nn.Sequential(norm, module.get_submodule("act"))
+                    if hasattr(module, "act")
+                    else norm
+                )
+                self.stages.set_submodule(name, fused)
         self.channels: list[int] = self.stages.feature_info.channels()
         self._channels_last = getattr(self.stages, "output_fmt", "NCHW") == "NHWC"
 
@@ -64,7 +98,7 @@ class Backbone(nn.Module):
 
         if any(type(module) is nn.BatchNorm2d for module in self.modules()):
             self.stages = fuse(self.stages, inplace=True)
-        _store_convolutions(self, dtype)
+        store_convolutions(self, dtype)
 
 
 class FeaturePyramid(nn.Module):
@@ -89,7 +123,7 @@ class FeaturePyramid(nn.Module):
         return [output(level) for output, level in zip(self.outputs, levels, strict=True)]
 
     def fold(self, dtype: torch.dtype) -> None:
-        _store_convolutions(self, dtype)
+        store_convolutions(self, dtype)
 
 
 def computing_in(dtype: torch.dtype, like: Tensor) -> AbstractContextManager[object]:
@@ -99,7 +133,8 @@ def computing_in(dtype: torch.dtype, like: Tensor) -> AbstractContextManager[obj
     return torch.autocast(like.device.type, dtype, cache_enabled=False)
 
 
-def _store_convolutions(network: nn.Module, dtype: torch.dtype) -> None:
+def store_convolutions(network: nn.Module, dtype: torch.dtype) -> None:
+    """Keep a frozen network's convolutions as they are used, so that no step converts them."""
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
             module.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]

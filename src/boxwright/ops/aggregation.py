@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from boxwright.errors import require
 from boxwright.ops import dispatch
-from boxwright.ops.dispatch import run
+from boxwright.ops.dispatch import run, working_type
 
 Shapes = tuple[tuple[int, int], ...]
 
@@ -29,7 +29,7 @@ class Pyramid(NamedTuple):
         )
         values = torch.cat([level.flatten(3).mT for level in maps], dim=2)
         if not dispatch.uses_triton(values):
-            values = values.to(_working_type(values))  # Numba has no half precision
+            values = values.to(working_type(values))  # Numba has no half precision
         return cls(values.contiguous(), tuple((m.shape[3], m.shape[4]) for m in maps))
 
 
@@ -55,12 +55,8 @@ def aggregate(maps: Sequence[Tensor] | Pyramid, uv: Tensor, weights: Tensor) -> 
         f"weights must have shape {wanted} and then a number of groups that divides the "
         f"{channels} channels, not {tuple(weights.shape)}",
     )
-    uv, weights = (t.to(_working_type(values)).contiguous() for t in (uv, weights))
+    uv, weights = (t.to(working_type(values)).contiguous() for t in (uv, weights))
     return _Aggregate.apply(values, shapes, uv, weights).to(dtype)
-
-
-def _working_type(values: Tensor) -> torch.dtype:
-    return torch.promote_types(values.dtype, torch.float32)
 
 
 class _Aggregate(torch.autograd.Function):

@@ -38,6 +38,11 @@ def as_floats(*inputs: Data) -> list[Data]:
     return [data.to(device, dtype).contiguous() for data in arrays]
 
 
+def working_type(tensor: Data) -> Any:
+    """The type in which kernels sum this tensor's values: float32, or its own if that is wider."""
+    return namespace(tensor).promote_types(tensor.dtype, namespace(tensor).float32)
+
+
 def require_rows(name: str, data: Data, columns: int) -> None:
     if data.ndim != 2 or data.shape[1] < columns:
         raise InputError(f"{name} must have shape (N, {columns}), not {tuple(data.shape)}")

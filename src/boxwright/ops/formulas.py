@@ -177,15 +177,27 @@ def in_image(u: Real, v: Real) -> Real:
 
 
 @register_jitable
-def bilinear_tap(u: Real, v: Real, rows: Real, columns: Real, corner: Real) -> Real:
-    """One of the four cells, numbered 0 to 3, that a point in the image is read from.
+def bilinear_tap(x: Real, y: Real, rows: Real, columns: Real, corner: Real) -> Real:
+    """One of the four cells, numbered 0 to 3, that a point on a map is read from.
 
     Returns its row and column, whether the map has it, its weight, and that weight's derivatives
-    by u and v.
+    by x and y.
     """
-    x, y, right, down = u * columns - 0.5, v * rows - 0.5, corner % 2, corner // 2
+    right, down = corner % 2, corner // 2
     column, row = xp.floor(x) + right, xp.floor(y) + down
     on_map = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
     along, below = 1 - xp.abs(x - column), 1 - xp.abs(y - row)
-    by_u, by_v = (2 * right - 1) * columns * below, (2 * down - 1) * rows * along
-    return row, column, on_map, along * below, by_u, by_v
+    return row, column, on_map, along * below, (2 * right - 1) * below, (2 * down - 1) * along
+
+
+@register_jitable
+def image_tap(u: Real, v: Real, rows: Real, columns: Real, corner: Real) -> Real:
+    """`bilinear_tap` for a point given as shares of the map's sides."""
+    tap = bilinear_tap(u * columns - 0.5, v * rows - 0.5, rows, columns, corner)
+    return tap[0], tap[1], tap[2], tap[3], tap[4] * columns, tap[5] * rows
+
+
+@register_jitable
+def tap_position(row: Real, column: Real, tap: Real, down: Real, right: Real) -> Real:
+    """The x and y that one of a 3×3 kernel's taps reads for a pixel, once it is shifted."""
+    return (column + tap % 3 - 1) + right, (row + tap // 3 - 1) + down

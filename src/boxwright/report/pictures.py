@@ -62,13 +62,15 @@ def save_camera_views(path: Path, frame: Frame, found: Boxes, min_score: float) 
             axes.add_collection(LineCollection(lines, colors=colour, linewidths=thickness), False)
         axes.set_axis_off()
         axes.set_title(name, parse_math=False)
-    _finish(figure, path, min_score)
+    _finish(figure, path, min_score, frame.boxes is not None)
 
 
-def _finish(figure: Figure, path: Path, min_score: float) -> None:
+def _finish(figure: Figure, path: Path, min_score: float, labelled: bool = True) -> None:
     handles = [Line2D([], [], color=_LABEL, lw=2.5), Line2D([], [], color=_FOUND)]
-    names = ["Label", f"Detection scoring {min_score} or more"]
-    figure.legend(handles, names, loc="outside lower center", ncols=2)
+    names = ["Label", "Detection" + f" scoring {min_score} or more" * (min_score > 0)]
+    figure.legend(
+        handles[not labelled :], names[not labelled :], loc="outside lower center", ncols=2
+    )
     figure.savefig(path, dpi=110)
 
 

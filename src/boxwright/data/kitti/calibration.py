@@ -12,10 +12,14 @@ from boxwright.geometry import Array, Camera
 _COLUMNS = {"P2": 4, "R0_rect": 3, "Tr_velo_to_cam": 4}
 _KEYS = {key.casefold(): key for key in _COLUMNS}
 _KEYS |= {"r_rect": "R0_rect", "tr_velo_cam": "Tr_velo_to_cam"}  # as the tracking set spells them
+_LOOKING_AHEAD = np.array([[0.0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
 
 
-def read_calibration(path: Path) -> tuple[Array, Array]:
-    """The left colour camera's `image_from_cam` (3, 4) and `cam_from_lidar` (4, 4)."""
+def read_calibration(path: Path, lidar: bool = True) -> tuple[Array, Array]:
+    """The left colour camera's `image_from_cam` (3, 4) and `cam_from_lidar` (4, 4).
+
+    Without `lidar`, only P2 is needed: a missing LiDAR is put at the camera, looking the same way.
+    """
     require(path.is_file(), f"{path}: the frame's calibration is missing")
     found: dict[str, Array] = {}
     for line, text in enumerate(read_text(path).split("\n"), start=1):
@@ -33,6 +37,8 @@ def read_calibration(path: Path) -> tuple[Array, Array]:
                 raise ValueError(f"{key} is given twice, with different values")
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
+    if not lidar:
+        found = {"R0_rect": np.eye(4), "Tr_velo_to_cam": _LOOKING_AHEAD} | found
     for key in _COLUMNS:
         require(key in found, f"{path}: there is no {key} row")
     return found["P2"][:3], found["R0_rect"] @ found["Tr_velo_to_cam"]

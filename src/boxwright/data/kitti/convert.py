@@ -4,12 +4,7 @@ import numpy as np
 
 from boxwright.data.kitti import rows as kitti
 from boxwright.data.kitti.rows import Rows
-from boxwright.geometry import Array, Boxes, Camera, corners, transform_points, wrap_angle
-
-
-def _ground_map(camera: Camera) -> Array:
-    """(2, 2): a level LiDAR direction (x, y) -> its camera (x, z), small tilts included."""
-    return camera.cam_from_lidar[[0, 2], :2]
+from boxwright.geometry import Boxes, Camera, corners, wrap_angle
 
 
 def boxes_from_rows(rows: Rows, camera: Camera) -> Boxes:
@@ -17,12 +12,10 @@ def boxes_from_rows(rows: Rows, camera: Camera) -> Boxes:
     solid = rows.solid & np.array([name != kitti.DONT_CARE for name in rows.types], bool)
     values, types = rows.values[solid], [rows.types[i] for i in np.flatnonzero(solid)]
     classes = tuple(dict.fromkeys((*kitti.CLASSES, *types)))
-    sizes, rotation = values[:, kitti.HWL][:, ::-1], values[:, kitti.ROTATION]
-    centres = values[:, kitti.LOCATION] - sizes[:, 2:] * [0, 0.5, 0]
-    centres = transform_points(np.linalg.inv(camera.cam_from_lidar), centres)
-    x, y = np.linalg.inv(_ground_map(camera)) @ [np.cos(rotation), -np.sin(rotation)]
+    sizes = values[:, kitti.HWL][:, [2, 0, 1]]
+    placed = np.column_stack([values[:, kitti.LOCATION], sizes, values[:, kitti.ROTATION]])
     return Boxes(
-        np.column_stack([centres, sizes, np.arctan2(y, x)]),
+        camera.boxes_from_camera(placed),
         np.array([classes.index(name) for name in types], np.int64),
         classes,
         scores=values[:, kitti.SCORE] if values.shape[1] > kitti.SCORE else None,
@@ -38,10 +31,8 @@ def rows_from_boxes(boxes: Boxes, camera: Camera) -> Rows:
     visible = (outlines[:, 2] > outlines[:, 0]) & (outlines[:, 3] > outlines[:, 1])
     boxes = boxes[visible]
     geometry = boxes.geometry.astype(np.float64)
-    location = transform_points(camera.cam_from_lidar, geometry[:, :3])
-    location[:, 1] += geometry[:, 5] / 2
-    x, z = _ground_map(camera) @ [np.cos(geometry[:, 6]), np.sin(geometry[:, 6])]
-    rotation = np.arctan2(-z, x)
+    placed = camera.boxes_to_camera(geometry)
+    location, rotation = placed[:, :3], placed[:, 6]
     alpha = wrap_angle(rotation - np.arctan2(location[:, 0], location[:, 2]))
     unknown, scores = np.full((len(boxes), 2), -1), [] if boxes.scores is None else [boxes.scores]
     columns = unknown, alpha, outlines[visible], geometry[:, 5:2:-1], location, rotation, *scores

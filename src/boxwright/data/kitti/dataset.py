@@ -12,11 +12,11 @@ from boxwright.data.kitti.rows import Rows, read_labels
 from boxwright.data.sensors import image_size, read_scan
 from boxwright.errors import require
 from boxwright.files import files_in, read_rows
-from boxwright.geometry import Boxes, Camera
+from boxwright.geometry import Array, Boxes, Camera
 
 CAMERA = "image_2"
 USUAL_IMAGE_SIZE = (1242, 375)
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG")
 
 
 class KittiDataset(Dataset):
@@ -56,10 +56,13 @@ class KittiDataset(Dataset):
 
     def __getitem__(self, index: int) -> Frame:
         camera = self.camera(index)
-        points = read_scan(self.scan_path(index), self.point_fields)
         boxes = boxes_from_rows(self.labels(index), camera) if self.is_labelled(index) else None
-        seen = points.compress(camera.sees(points), axis=0)
-        return Frame(self.ids[index], seen, boxes, {CAMERA: camera})
+
+        def read_points(sweeps: int, drop_near: bool) -> Array:
+            points = read_scan(self.scan_path(index), self.point_fields)
+            return points.compress(camera.sees(points), axis=0)
+
+        return Frame(self.ids[index], read_points, boxes, {CAMERA: camera})
 
     def boxes(self, index: int) -> Boxes:
         return boxes_from_rows(self.labels(index), self.camera(index))
@@ -75,13 +78,28 @@ class KittiDataset(Dataset):
         labelled = [index for index in range(len(self)) if self.is_labelled(index)]
         require(labelled, f"{self.label_path(0)}: no such file; no training frame has a label file")
         if others := sorted(set(range(len(self))) - set(labelled)):
-            for scan in map(self.scan_path, others):
-                require(scan.is_file(), f"{scan}: no such scan, but split {self.split!r} lists it")
+            for index in others:
+                there = (scan := self.scan_path(index)).is_file() or self.image_path(index)
+                require(there, f"{scan}: no such scan, but split {self.split!r} lists it")
             note(
                 f"Leaving out {len(others)} frames with no label file, such as "
                 f"{self.label_path(others[0])}. A frame with no objects has an empty one."
             )
         return self.subset(labelled)
+
+    def present(self, sensor: str) -> Self:
+        """A camera model leaves out each frame that has no image."""
+        kept = [i for i in range(len(self)) if sensor == "lidar" or self.image_path(i)]
+        if others := sorted(set(range(len(self))) - set(kept)):
+            note(
+                f"Leaving out {len(others)} of the {len(self)} frames of split {self.split!r}, "
+                f"such as {self.ids[others[0]]}, which have no image in {self.folder / CAMERA}."
+            )
+        return self.subset(kept)
+
+    def image_path(self, index: int) -> Path | None:
+        paths = (self.folder / f"{CAMERA}/{self.ids[index]}{suffix}" for suffix in IMAGE_SUFFIXES)
+        return next(filter(Path.is_file, paths), None)
 
     def scan_path(self, index: int) -> Path:
         return self.folder / f"velodyne/{self.ids[index]}.bin"
@@ -107,10 +125,8 @@ class KittiDataset(Dataset):
 
     def camera(self, index: int) -> Camera:
         matrices = read_calibration(self.calibration_path(index))
-        for suffix in _IMAGE_SUFFIXES:
-            if (path := self.folder / f"{CAMERA}/{self.ids[index]}{suffix}").is_file():
-                return Camera(*matrices, image_size(path), path)
-        return Camera(*matrices, USUAL_IMAGE_SIZE)
+        path = self.image_path(index)
+        return Camera(*matrices, image_size(path) if path else USUAL_IMAGE_SIZE, path)
 
     def _folder(self, part: str) -> Path:
         return self.root if _holds_frames(self.root) else self.root / part
@@ -123,14 +139,19 @@ class KittiDataset(Dataset):
             f"{self.split_file(split)}: no such file; it would list the frames of split {split!r}",
         )
         require(self.folder.is_dir(), f"{self.folder}: no such folder, so no split {split!r}")
-        scans = files_in(self.folder / "velodyne", ".bin")
-        ids = [path.stem for path in scans or files_in(self.folder / "label_2", ".txt")]
+        files = files_in(self.folder / "velodyne", ".bin") or files_in(
+            self.folder / "label_2", ".txt"
+        )
+        files = files or [
+            f for f in files_in(self.folder / CAMERA, "") if f.suffix in IMAGE_SUFFIXES
+        ]
+        ids = dict.fromkeys(path.stem for path in files)
         held_out = set(self._ids("val") if split == "train" and self.has_split("val") else [])
         return [name for name in ids if name not in held_out]
 
 
 def _holds_frames(folder: Path) -> bool:
-    return (folder / "velodyne").is_dir() or (folder / "label_2").is_dir()
+    return any((folder / name).is_dir() for name in ("velodyne", "label_2", CAMERA))
 
 
 def _read_ids(path: Path) -> list[str]:

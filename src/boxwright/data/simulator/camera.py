@@ -19,17 +19,19 @@ _TILE = 4.0  # metres
 
 
 def render(street: Street, camera: Camera, ground_shift: Array, rng: np.random.Generator) -> Array:
-    """(height, width, 3) bytes, for a camera at the street's origin with no fourth column.
-
-    `ground_shift` (2,) is where that origin lies on the ground's pattern.
-    """
+    """(height, width, 3) bytes. `ground_shift` is the street's origin on the ground's pattern."""
+    eye = -np.linalg.solve(camera.image_from_lidar[:, :3], camera.image_from_lidar[:, 3])
+    boxes, ground = street.boxes - np.pad(eye, (0, 4)), street.ground.copy()
+    ground[2] += ground[:2] @ eye[:2] - eye[2]
     rays = _rays(camera.image_from_cam.tobytes(), camera.size) @ camera.cam_from_lidar[:3, :3]
     outlines = np.ceil(camera.outlines(corners(street.boxes)))
     views = outlines.clip(0, np.tile(camera.size, 2)).astype(np.int64)
-    hits = cast(rays, street.ground, street.parts, street.boxes, views, np.empty(0))
+    hits = cast(rays, ground, street.parts, boxes, views, np.empty(0))
     paints = np.array([(*thing.colour, thing.has_ends) for thing in street.things])
     light, grain = rng.uniform(0.85, 1.1), rng.integers(0, 7, len(hits.ranges), np.uint8)
-    return _shade(rays, hits, street.parts, street.boxes, views, paints, ground_shift, light, grain)
+    return _shade(
+        rays, hits, street.parts, boxes, views, paints, ground_shift + eye[:2], light, grain
+    )
 
 
 @lru_cache(maxsize=8)

@@ -1,17 +1,22 @@
 """Writing simulated streets in KITTI's layout."""
 
+import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from boxwright.console import progress
 from boxwright.data.kitti import rows as kitti
 from boxwright.data.kitti.calibration import calibration_text
 from boxwright.data.kitti.convert import rows_from_boxes
 from boxwright.data.kitti.dataset import USUAL_IMAGE_SIZE
+from boxwright.data.simulator.camera import render
 from boxwright.data.simulator.lidar import Scan, scan
 from boxwright.data.simulator.output import new_dataset
 from boxwright.data.simulator.street import Street, random_street
+from boxwright.files import read_ahead
 from boxwright.geometry import Boxes, Camera, corners
 
 _CAMERA = Camera(
@@ -32,7 +37,9 @@ _PLACEHOLDERS = [
 ]
 
 
-def simulate_kitti(out: Path, train: int, val: int, seed: int = 0, force: bool = False) -> None:
+def simulate_kitti(
+    out: Path, train: int, val: int, seed: int = 0, force: bool = False, images: bool = True
+) -> None:
     """Write `train` and `val` frames, each of a street of its own. The same seed gives the same
     files. `force` replaces the folder's `training` and `ImageSets`, and touches nothing else.
     """
@@ -40,15 +47,24 @@ def simulate_kitti(out: Path, train: int, val: int, seed: int = 0, force: bool =
     with new_dataset(out, force) as scratch:
         for folder in ("training/velodyne", "training/label_2", "training/calib", "ImageSets"):
             (scratch / folder).mkdir(parents=True)
-        for number, frame in enumerate(progress(ids, "Simulating")):
-            rng = np.random.default_rng([seed, number])
-            street = random_street(rng)
-            seen = scan(street, rng)
-            seen.points.astype("<f4").tofile(scratch / f"training/velodyne/{frame}.bin")
-            (scratch / f"training/label_2/{frame}.txt").write_text(_labels(street, seen).text())
-            (scratch / f"training/calib/{frame}.txt").write_text(calibration_text(_CAMERA))
+        (scratch / "training/image_2").mkdir()
+        write = partial(_write_frame, scratch / "training", seed, images)
+        for _ in progress(read_ahead(write, ids, os.cpu_count() or 1), "Simulating", len(ids)):
+            pass
         for split, members in {"train": ids[:train], "val": ids[train:]}.items():
             (scratch / f"ImageSets/{split}.txt").write_text("".join(f"{i}\n" for i in members))
+
+
+def _write_frame(folder: Path, seed: int, with_image: bool, frame: str) -> None:
+    rng = np.random.default_rng([seed, int(frame)])
+    street = random_street(rng)
+    seen = scan(street, rng)
+    seen.points.astype("<f4").tofile(folder / f"velodyne/{frame}.bin")
+    (folder / f"label_2/{frame}.txt").write_text(_labels(street, seen).text())
+    (folder / f"calib/{frame}.txt").write_text(calibration_text(_CAMERA))
+    if with_image:
+        pixels = render(street, _CAMERA, rng.uniform(0, 8, 2), rng)
+        Image.fromarray(pixels).save(folder / f"image_2/{frame}.jpg", quality=90)
 
 
 def _labels(street: Street, seen: Scan) -> kitti.Rows:

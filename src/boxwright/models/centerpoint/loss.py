@@ -1,6 +1,5 @@
 """CenterPoint's targets and loss."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from torch.nn import functional
 from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.config import LossConfig
 from boxwright.models.centerpoint.network import group_membership
-from boxwright.models.heatmap import focal_terms, peak_radius
+from boxwright.models.heatmap import focal_terms, neighbourhood, peak_radius
 from boxwright.ops.peaks import draw_peaks
 
 
@@ -37,11 +36,9 @@ class Criterion(nn.Module):
         self.coder, self.config = coder, config
         weights = config.box_weight * torch.ones(sum(coder.widths))
         weights[8 : 8 + 2 * coder.velocity] *= config.velocity_weight
-        span = range(-int(config.box_radius), int(config.box_radius) + 1)
-        steps = [(x, y) for y in span for x in span if math.hypot(x, y) <= config.box_radius]
         self.register_buffer("membership", group_membership(group_sizes), persistent=False)
         self.register_buffer("weights", weights, persistent=False)
-        self.register_buffer("steps", torch.tensor(sorted(steps, key=any)), persistent=False)
+        self.register_buffer("steps", neighbourhood(config.box_radius), persistent=False)
 
     def targets(self, boxes: Tensor, labels: Tensor) -> Targets:
         """For (B, M, 7 or 9) boxes with (B, M) labels, where -1 marks padding."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from boxwright.models.layers import Linear
-from boxwright.models.sparsedrive.anchors import CENTRE, applied, sizes, turned
+from boxwright.models.sparsedrive.anchors import CENTRE, SIZE, applied, ray, sizes, turned
 from boxwright.models.sparsedrive.layers import mlp, xavier
 from boxwright.ops.aggregation import Pyramid, aggregate
 
@@ -20,6 +20,15 @@ def key_points(anchors: Tensor, shares: Tensor) -> Tensor:
     along, across, up = (shares * sizes(anchors)[..., None, :]).unbind(-1)
     x, y = turned(along, across, anchors[..., 7:8], anchors[..., 6:7])
     return torch.stack([x, y, up], -1) + anchors[..., None, CENTRE]
+
+
+def _facing_the_sensor(anchors: Tensor) -> Tensor:
+    """Roomier boxes at the same places, whose length lies along the ray."""
+    _, cos, sin = ray(anchors)
+    logs = anchors[..., SIZE].detach()
+    side = 0.25 * (logs[..., 0] + logs[..., 1]) + 1.5
+    others = torch.stack([side, side, logs[..., 2] + 0.4, sin, cos], -1)
+    return torch.cat([anchors[..., CENTRE], others], -1)
 
 
 def project(points: Tensor, image_from_lidar: Tensor, image_size: tuple[int, int]) -> Tensor:
@@ -48,8 +57,14 @@ class DeformableAggregation(nn.Module):
         groups: int = 8,
         learned_points: int = 6,
         dropout: float = 0.15,
+        polar: bool = False,
     ) -> None:
+        """With `polar`, the learned points lie in a frame that faces the sensor, whatever the box's
+        heading. Each group then starts on a point of its own, so that the sum still tells left
+        from right, and the sum is scaled up by the number of cameras, of which most see nothing.
+        """
         super().__init__()
+        self.polar = polar
         self.dropout, self.shape = dropout, (levels, len(_FIXED) + learned_points, groups)
         self.register_buffer("fixed", 0.45 * torch.tensor(_FIXED), persistent=False)
         self.points = xavier(Linear(channels, 3 * learned_points))
@@ -58,6 +73,18 @@ class DeformableAggregation(nn.Module):
         self.out = xavier(Linear(channels, channels))
         for parameter in self.weights.parameters():
             nn.init.zeros_(parameter)
+        if polar:
+            self._spread_out(learned_points, groups)
+
+    @torch.no_grad()
+    def _spread_out(self, learned_points: int, groups: int) -> None:
+        pairs, sides = torch.arange(learned_points) // 2, 1 - 2 * (torch.arange(learned_points) % 2)
+        places = self.points.bias.view(-1, 3).zero_()
+        places[:, 1], places[:, 2] = sides * 0.5 * (1 + pairs // 2 * 1.5), -1.2 * (pairs % 2)
+        self.points.weight.mul_(0.1)
+        own = [0, _FIXED.index((0, 0, -1)), *range(len(_FIXED), self.shape[1])]
+        for group in range(groups):
+            self.weights.bias.view(self.shape)[:, own[group % len(own)], group] = 4
 
     def forward(
         self,
@@ -74,11 +101,14 @@ class DeformableAggregation(nn.Module):
         `image_from_lidar` is (B, cameras, 3, 4), and `image_size` is width and height in pixels.
         """
         learned = self.points(features).float().unflatten(-1, (-1, 3)).sigmoid() - 0.5
-        shares = torch.cat([self.fixed.expand(*learned.shape[:2], -1, -1), learned], 2)
-        uv = project(key_points(anchors, shares), image_from_lidar, image_size)
+        fixed = key_points(anchors, self.fixed)
+        learned = key_points(_facing_the_sensor(anchors) if self.polar else anchors, learned)
+        uv = project(torch.cat([fixed, learned], 2), image_from_lidar, image_size)
         weights = self.attention(features + embeddings, image_from_lidar)
-        read = aggregate(maps, uv, weights).to(features.dtype)
-        return torch.cat([self.out(read), features], -1)
+        read = aggregate(maps, uv, weights)
+        if self.polar:
+            read = read * (image_from_lidar.flatten(2) != 0).any(2).sum(1)[:, None, None]
+        return torch.cat([self.out(read.to(features.dtype)), features], -1)
 
     def attention(self, queries: Tensor, image_from_lidar: Tensor) -> Tensor:
         """(B, Q, points, cameras, levels, groups): one softmax over all samples, for each group.

@@ -32,6 +32,13 @@ def sizes(anchors: Tensor) -> Tensor:
     return anchors[..., SIZE].clamp(max=_MAX_LOG_SIZE).exp()
 
 
+def ray(anchors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The range of each anchor, and the cosine and sine of its bearing. None has a gradient."""
+    x, y = anchors[..., :2].detach().unbind(-1)
+    reach = torch.hypot(x, y).clamp(min=0.1)
+    return reach, x / reach, y / reach
+
+
 def turned(x: Tensor, y: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
     return cos * x - sin * y, sin * x + cos * y
 

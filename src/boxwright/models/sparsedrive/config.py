@@ -7,12 +7,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from boxwright.errors import require
-from boxwright.models.backbone_config import BackboneConfig
+from boxwright.models.backbone_config import BackboneConfig, Side, check_strides
 from boxwright.settings import Count, Names, NonNegative, Positive, Settings, Share, Size, Sizes
 
 # One for each of x, y, z, the logs of length, width and height, sine, cosine, vx and vy.
 PerEntry = Annotated[tuple[NonNegative, ...], Meta(min_length=10, max_length=10)]
-Side = Annotated[int, Meta(ge=32, le=8192)]
 Queries = Annotated[int, Meta(ge=1, le=8192)]
 Rate = Annotated[float, Meta(ge=0, lt=1)]
 
@@ -91,14 +90,7 @@ class SparseDriveConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
         known = {*self.classes, *LossConfig().by_class, *LossConfig().no_front}
         for name in *self.loss.by_class, *self.loss.no_front:
             require(name in known, f"model.loss names {name!r}, which is not in model.classes")
-        require(
-            list(strides) == sorted(set(strides)) and not any(s % strides[0] for s in strides),
-            "model.strides must rise, in multiples of the first",
-        )
-        require(
-            not any(side % stride for side in self.image_size for stride in strides),
-            f"model.image_size must be in multiples of every stride, such as {strides[-1]}",
-        )
+        check_strides(strides, self.image_size)
         require(self.depth_levels <= len(strides), "model.depth_levels exceeds model.strides")
         require(
             self.channels % self.head.groups == 0 and 2 * self.channels % self.head.heads == 0,

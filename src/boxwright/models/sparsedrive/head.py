@@ -43,7 +43,7 @@ class Layer(nn.Module):
                 LayerNorm(channels),
             )
         self.aggregation = DeformableAggregation(
-            channels, levels, head.groups, head.learned_points, head.sample_dropout
+            channels, levels, head.groups, head.learned_points, head.sample_dropout, head.polar
         )
         self.feed_forward = FeedForward(channels, head.dropout)
         self.refinement = Refinement(channels, len(config.classes), head.polar)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from boxwright.models.layers import LayerNorm, Linear
-from boxwright.models.sparsedrive.anchors import turned
+from boxwright.models.sparsedrive.anchors import ray, turned
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -31,13 +31,6 @@ def xavier(module: M) -> M:
         if parameter.ndim > 1:
             nn.init.xavier_uniform_(parameter)
     return module
-
-
-def _ray(anchors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The range of each anchor, and the cosine and sine of its bearing. None has a gradient."""
-    x, y = anchors[..., :2].detach().unbind(-1)
-    reach = torch.hypot(x, y).clamp(min=0.1)
-    return reach, x / reach, y / reach
 
 
 def _turn_all(values: Tensor, cos: Tensor, sin: Tensor, scale: Tensor | float = 1) -> Tensor:
@@ -66,7 +59,7 @@ class Embedding(nn.Module):
 
     def forward(self, anchors: Tensor, dtype: torch.dtype) -> Tensor:
         if self.polar:
-            reach, cos, sin = _ray(anchors)
+            reach, cos, sin = ray(anchors)
             where = torch.stack([2 * (reach / 20).log(), cos, sin], -1)
             anchors = torch.cat([where, _turn_all(anchors, cos, -sin)[..., 2:]], -1)
         outputs = []
@@ -131,7 +124,7 @@ class Refinement(nn.Module):
         """`located` is features plus embeddings. Velocity comes as a step over `interval`."""
         steps = self.gain * self.box(self.box_body(located).float())
         if self.polar:
-            reach, cos, sin = _ray(anchors)
+            reach, cos, sin = ray(anchors)
             steps = _turn_all(steps, cos, sin, 0.5 + reach / (2 * _NEAR))
         return anchors + torch.cat([steps[..., :8], steps[..., 8:] / interval[:, None, None]], -1)
 

@@ -7,6 +7,7 @@ that change from call to call are not specialised on, so that each kernel compil
 from boxwright.ops.gpu.aggregation import aggregate, aggregate_gradient
 from boxwright.ops.gpu.assignment import assign
 from boxwright.ops.gpu.boxes import iou_aligned, iou_gradients, iou_pairwise, points_in_boxes
+from boxwright.ops.gpu.deformable import deform_columns, deform_gradient
 from boxwright.ops.gpu.nms import suppress
 from boxwright.ops.gpu.peaks import draw_peaks
 from boxwright.ops.gpu.pillars import group_points, pool_max, pool_max_gradient
@@ -15,6 +16,8 @@ __all__ = [
     "aggregate",
     "aggregate_gradient",
     "assign",
+    "deform_columns",
+    "deform_gradient",
     "draw_peaks",
     "group_points",
     "iou_aligned",

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from boxwright.ops.gpu.formulas import Value, bilinear_tap, in_image
+from boxwright.ops.gpu.formulas import Value, image_tap, in_image
 
 
 @triton.jit
@@ -35,9 +35,9 @@ def _channels(GROUPS: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr) -> 
 
 @triton.jit
 def _taps(u: Value, v: Value, rows: Value, columns: Value, first: Value) -> Value:
-    """`bilinear_tap` for all levels and corners, with row and column as one 64-bit cell."""
+    """`image_tap` for all levels and corners, with row and column as one 64-bit cell."""
     corner = tl.arange(0, 4)[None, :, None, None]
-    row, column, on_map, weight, by_u, by_v = bilinear_tap(u, v, rows, columns, corner)
+    row, column, on_map, weight, by_u, by_v = image_tap(u, v, rows, columns, corner)
     cell = first + row.to(tl.int64) * columns + column.to(tl.int64)
     return cell, on_map, weight, by_u, by_v
 

@@ -20,6 +20,7 @@ contains, within = _scope["contains"], _scope["within"]
 iou, iou_gradient = _scope["iou"], _scope["iou_gradient"]
 make_box, gaussian = _scope["make_box"], _scope["gaussian"]
 in_image, bilinear_tap = _scope["in_image"], _scope["bilinear_tap"]
+image_tap, tap_position = _scope["image_tap"], _scope["tap_position"]
 
 
 @triton.jit

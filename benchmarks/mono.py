@@ -1,0 +1,134 @@
+"""SMOKE's cases. A training batch is eight images on a GPU, and one on a CPU."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from boxwright.engine.camera_inputs import standardising
+from boxwright.engine.devices import pick_dtype
+from boxwright.engine.mono_detector import MonoDetector
+from boxwright.engine.objectives import MonoObjective
+from boxwright.engine.recipe import load_recipe
+from boxwright.engine.replay import replayed
+from boxwright.engine.step import TrainStep
+from boxwright.models.images import GroupNorm
+from boxwright.models.smoke import network
+from boxwright.models.smoke.decoder import pick
+from boxwright.models.smoke.model import Smoke
+
+RECIPE = load_recipe("smoke-kitti")
+
+
+def _batch(rng, device, frames=None):
+    """Random images, each with six objects at 10 to 50 m."""
+    frames = frames or (8 if device.type == "cuda" else 1)
+    boxes = rng.uniform(
+        [-0.7, 1.5, 10, 1, 1, 1, -3], [0.7, 1.8, 50, 1.5, 1.5, 1.5, 3], (frames, 32, 7)
+    )
+    boxes[..., 0] *= boxes[..., 2]
+    arrays = (
+        rng.integers(0, 256, (frames, 384, 1280, 3), np.uint8),
+        np.tile(standardising(), (frames, 1, 1)),
+        np.tile([[185.9, 0, 157, 11.6], [0, 185.9, 44.2, 0], [0, 0, 1, 0]], (frames, 1, 1)),
+        *(
+            boxes,
+            np.where(np.arange(32) < 6, rng.integers(3, size=(frames, 32)), -1),
+            np.ones(frames, bool),
+        ),
+    )
+    return [
+        torch.tensor(a, device=device, dtype=torch.float32 if a.dtype == float else None)
+        for a in arrays
+    ]
+
+
+def _model():
+    """With taps that move by about a pixel, as a trained one's do."""
+    model = Smoke(RECIPE.model)
+    for module in model.modules():
+        if isinstance(module, network.DeformableConv):
+            nn.init.normal_(module.steer.weight, 0, module.steer.weight[0].numel() ** -0.5)
+    return model
+
+
+def our_training(_, precision, rng, device):
+    objective = MonoObjective(_model().to(device), pick_dtype(precision, device))
+    return partial(
+        replayed(TrainStep(objective, RECIPE.train, 10_000), device), *_batch(rng, device)
+    )
+
+
+def our_inference(_, precision, rng, device):
+    images, _, grid, *_ = _batch(rng, device, 1)
+    run = replayed(MonoDetector(_model(), device, precision).network, device)
+    return partial(torch.inference_mode()(run), images, grid)
+
+
+def _plain(precision, device):
+    """The same network in eager PyTorch, with torchvision's operator and stock norms."""
+    from torchvision.ops import deform_conv2d
+
+    def deform(x, offsets, gates, weight):
+        return deform_conv2d(x.float(), offsets, weight, padding=1, mask=gates).to(x.dtype)
+
+    network.deform_conv, GroupNorm.forward = deform, nn.GroupNorm.forward  # this process is its own
+    model, torch.backends.cudnn.benchmark = _model().to(device), True
+    layout = torch.channels_last if precision == "auto" else torch.contiguous_format
+    model.to(memory_format=layout)
+
+    def laid_out(images):
+        return (
+            images.float().permute(0, 3, 1, 2).contiguous(memory_format=layout).permute(0, 2, 3, 1)
+        )
+
+    return model, laid_out, pick_dtype(precision, device)
+
+
+def plain_training(_, precision, rng, device):
+    (model, laid_out, dtype), (images, _, *others) = _plain(precision, device), _batch(rng, device)
+    optimiser, images = torch.optim.Adam(model.parameters(), 2.5e-4, fused=True), laid_out(images)
+
+    def step():
+        optimiser.zero_grad()
+        sum(model.losses(images, *others, dtype).values()).backward()
+        optimiser.step()
+
+    return step
+
+
+def plain_inference(_, precision, rng, device):
+    (model, laid_out, dtype), (images, _, grid, *_) = (
+        _plain(precision, device),
+        _batch(rng, device, 1),
+    )
+    return partial(torch.inference_mode()(model.eval()), laid_out(images), grid, dtype)
+
+
+def loss(rng, device):
+    """Targets, losses and their gradients, for eight images."""
+    model, (_, _, grid, boxes, labels, taught) = _model().to(device), _batch(rng, device, 8)
+    outputs = [
+        torch.randn(shape, device=device, requires_grad=True)
+        for shape in ((8, 3, 96, 320), (8, 32, 8))
+    ]
+
+    def step(boxes, labels):
+        targets = model.criterion.targets(model.coder, boxes, labels, grid)
+        terms = model.criterion(model.coder, *outputs, targets, grid, taught)
+        return torch.autograd.grad(sum(terms.values()), outputs)
+
+    return partial(replayed(step, device), boxes, labels)
+
+
+def decoding(rng, device):
+    coder, grid = _model().coder.to(device), _batch(rng, device, 1)[2]
+    logits, codes = (
+        torch.randn(1, 3, 96, 320, device=device),
+        torch.randn(96 * 320, 8, device=device),
+    )
+    step = partial(
+        pick, coder, codes_at=codes.__getitem__, grid_from_cam=grid, config=RECIPE.model.decode
+    )
+    return partial(replayed(step, device), logits)

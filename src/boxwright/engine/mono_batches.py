@@ -1,0 +1,69 @@
+"""Training batches of single images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from boxwright.data import Dataset, Frame
+from boxwright.data.images import random_tint
+from boxwright.engine.batches import Batch, ShuffledBatches, padded_boxes
+from boxwright.engine.camera_inputs import standardising
+from boxwright.engine.mono_inputs import camera_of, in_cells, view_from_image, viewed
+from boxwright.engine.recipe import Recipe
+from boxwright.errors import require
+from boxwright.geometry import Array, Boxes, mirrored_boxes, mirrored_projection
+from boxwright.models.smoke.config import SmokeConfig
+
+
+class MonoBatches(ShuffledBatches):
+    """A batch is the arguments of `MonoObjective`."""
+
+    def batch(self, step: int) -> Batch:
+        size = self.recipe.train.batch_size
+        arrays, labelled = zip(*(self.sample(step * size + i) for i in range(size)), strict=True)
+        boxes, labels = padded_boxes(labelled)
+        *inputs, taught = map(np.stack, zip(*arrays, strict=True))
+        return tuple(map(torch.from_numpy, (*inputs, boxes[..., :7].copy(), labels, taught)))
+
+    def sample(self, number: int) -> tuple[Sequence[Array], Boxes]:
+        """The image, its tint, its projection and whether it teaches boxes; and camera boxes."""
+        config, changes, (frame, rng, _) = (
+            self.recipe.model,
+            self.recipe.augment.images,
+            self.draw(number),
+        )
+        assert isinstance(config, SmokeConfig)
+        (camera, label), (boxes, labels) = camera_of(frame, config), _labels(frame, self.recipe)
+        moved = rng.random() < changes.chance and (changes.zoom != (1, 1) or changes.shift > 0)
+        move = (rng.uniform(*changes.zoom), changes.shift * rng.uniform(-1, 1, 2)) if moved else ()
+        image, projection = viewed(camera, label, view_from_image(camera, config, *move), config)
+        if rng.random() < changes.mirror:
+            image, boxes = image[:, ::-1], mirrored_boxes(boxes)
+            projection = mirrored_projection(projection, image.shape[1])
+        tint = standardising(random_tint(changes, rng)).astype(np.float32)
+        taught = np.array(not moved or config.loss.moved_boxes)
+        return (image, tint, in_cells(projection, config), taught), Boxes(
+            boxes, labels, config.classes
+        )
+
+
+def _labels(frame: Frame, recipe: Recipe) -> tuple[Array, Array]:
+    """Camera boxes and their classes."""
+    assert isinstance(recipe.model, SmokeConfig) and frame.boxes is not None
+    boxes = recipe.data.labels(frame.boxes, recipe.model.classes)
+    return camera_of(frame, recipe.model)[0].boxes_to_camera(boxes.geometry), boxes.labels
+
+
+def labels_in_view(dataset: Dataset, recipe: Recipe) -> tuple[Array, Array, Array]:
+    """The camera boxes whose centre is in the image, their classes, and focal lengths in cells."""
+    config, rows = recipe.model, []
+    assert isinstance(config, SmokeConfig)
+    for frame in dataset:
+        (camera, _), (boxes, labels) = camera_of(frame, config), _labels(frame, recipe)
+        seen = camera.sees(camera.boxes_from_camera(boxes)) & (boxes[:, 2] > 0)
+        focal = in_cells(view_from_image(camera, config) @ camera.image_from_cam, config)[1, 1]
+        rows.append((boxes[seen], labels[seen], np.full(seen.sum(), focal)))
+    boxes, labels, focal_lengths = map(np.concatenate, zip(*rows, strict=True))
+    require(len(boxes), f"{dataset.folder}: no training label is in the camera's view")
+    return boxes, labels, focal_lengths
