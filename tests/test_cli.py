@@ -104,6 +104,7 @@ def test_mistakes_give_one_line(run, streets, model_file, tmp_path):
         (("predict", tmp_path / "none", streets, *out), "none: no such model"),
         (("predict", model_file, streets, *out, "--split", "dev"), "dev.txt"),
         (("predict", model_file, tmp_path, *out), "no .bin scans"),
+        (("simulate", "--out", streets, "--layout", "nuscenes", "--force"), "another layout"),
         (("eval", streets, tmp_path / "none"), "none: not a folder"),
     ]:
         (line,) = run(*words, status=2).splitlines()

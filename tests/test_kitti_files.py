@@ -1,3 +1,4 @@
+import pickle
 import shutil
 
 import numpy as np
@@ -185,3 +186,8 @@ def test_real_labels_sit_on_their_points_and_project_onto_their_outlines(real_da
         misses.append(abs(written - given)[:, kitti.ALPHA : kitti.OUTLINE.stop])
     assert np.mean(filled) > 0.9
     assert (np.median(np.concatenate(misses), axis=0) < [0.02, 2, 2, 2, 2]).all()
+
+
+def test_a_frame_can_be_sent_to_another_process(streets):
+    frame = first_frame(streets)
+    assert (pickle.loads(pickle.dumps(frame)).points == frame.points).all()

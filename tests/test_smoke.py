@@ -18,6 +18,8 @@ from boxwright.engine.mono_inputs import in_cells, view_from_image
 from boxwright.engine.objectives import MonoObjective
 from boxwright.engine.recipe import load_recipe
 from boxwright.geometry import mirrored_boxes, mirrored_projection, transform_points, wrap_angle
+from boxwright.models.backbone_config import BackboneConfig
+from boxwright.models.layers import frozen
 from boxwright.models.smoke.coder import Coder, alpha_of
 from boxwright.models.smoke.config import CodeConfig, LossConfig
 from boxwright.models.smoke.loss import Criterion
@@ -202,3 +204,15 @@ def test_deformable_convolution_in_chunks_is_a_plain_one_at_rest(rng):
     ours = deform_conv(x, torch.zeros(2, 18, 30, 41), torch.ones(2, 9, 30, 41), weight)
     plain = torch.nn.functional.conv2d(x, weight, padding=1)
     assert_close(*(torch.autograd.grad(y.square().sum(), [x, weight]) for y in (ours, plain)))
+
+
+@pytest.mark.parametrize("backbone", ["resnet10t", "test_efficientnet", "test_convnext"])
+@pytest.mark.parametrize("norm", ["batch", "group"])
+def test_freezing_keeps_the_results_of_any_backbone(backbone, norm, rng):
+    config = replace(SMALL_SMOKE, backbone=BackboneConfig(backbone), norm=norm, neck="plain")
+    model, (images, _, grid, *_) = Smoke(config), mono_batch(rng)
+    model(images / 99, grid)  # gives the norms statistics of their own
+    scores = model.eval()(images / 99, grid).scores
+    assert_close(frozen(model, torch.float32)(images / 99, grid).scores, scores)
+    half = frozen(model, torch.bfloat16)(images / 99, grid, torch.bfloat16).scores
+    assert_close(half, scores, rtol=0.1, atol=0)

@@ -72,8 +72,7 @@ def demo(
     Steps that are already finished in the folder are kept, unless --force is given.
     """
     from boxwright.console import note
-    from boxwright.data import is_dataset, open_dataset
-    from boxwright.data.nuscenes.dataset import NuScenesDataset
+    from boxwright.data import layout_of, open_dataset
     from boxwright.engine import trainer
     from boxwright.engine.model_file import load
     from boxwright.engine.recipe import load_recipe
@@ -85,15 +84,12 @@ def demo(
     recipe = load_recipe(chosen.recipe, [*chosen.changes, *(changes or ())])
     out, sequences = out or Path(chosen.folder), chosen.simulation.get("layout") == "nuscenes"
     data, run = out / "data", RunFolder(out / "run")
-    same_layout = (
-        not is_dataset(data) or isinstance(open_dataset(data), NuScenesDataset) == sequences
-    )
     require(
-        same_layout
+        layout_of(data) in (None, "nuscenes" if sequences else "kitti")
         and (force or not run.recipe.is_file() or load_recipe(run.recipe).kind == model),
         f"{out}: holds the demo of another model. Use another --out.",
     )
-    if force or not is_dataset(data):
+    if force or not layout_of(data):
         simulate(data, seed=seed, force=force, **chosen.simulation)
     if force or not run.finished:
         trainer.train(recipe, data, run.path, seed=seed, device=device, force=force)

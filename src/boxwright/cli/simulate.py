@@ -20,9 +20,12 @@ def simulate(
     force: Force = False,
 ) -> None:
     """Write a dataset of simulated streets."""
+    from boxwright.data import layout_of
     from boxwright.data.simulator.kitti import simulate_kitti
     from boxwright.data.simulator.nuscenes import simulate_nuscenes
+    from boxwright.errors import require
 
+    require(layout_of(out) in (None, layout), f"{out}: holds a dataset in another layout")
     arguments = out, train_frames, val_frames, seed, force
     if layout == "kitti":
         simulate_kitti(*arguments, images=images)

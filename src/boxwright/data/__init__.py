@@ -9,14 +9,14 @@ from boxwright.data.kitti.dataset import KittiDataset
 from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.errors import InputError, require
 
-__all__ = ["Dataset", "Frame", "is_dataset", "open_dataset"]
+__all__ = ["Dataset", "Frame", "layout_of", "open_dataset"]
 
 _LAYOUTS = KittiDataset, NuScenesDataset
 
 
-def is_dataset(path: Path) -> bool:
-    """Whether the folder has a layout that `open_dataset` knows."""
-    return any(layout.recognises(path) for layout in _LAYOUTS)
+def layout_of(path: Path) -> str | None:
+    """The name of the folder's layout, if `open_dataset` knows it."""
+    return next((kind.layout for kind in _LAYOUTS if kind.recognises(path)), None)
 
 
 def open_dataset(path: str | PathLike[str], split: str | None = None) -> Dataset:

@@ -15,6 +15,7 @@ from boxwright.geometry import Array, Boxes
 class Dataset(ABC):
     """The frames of one split. Those of a scene follow each other in the order of time."""
 
+    layout: str  # as `simulate --layout` names it
     folder: Path  # frames with the same folder and id are the same frame
     split: str
     ids: list[str]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from boxwright.console import note, progress
-from boxwright.data import is_dataset, open_dataset
+from boxwright.data import layout_of, open_dataset
 from boxwright.data.kitti.dataset import KittiDataset
 from boxwright.data.kitti.results import as_results
 from boxwright.data.nuscenes.dataset import NuScenesDataset
@@ -39,7 +39,7 @@ def predict(
     """
     require(source.exists(), f"{source}: no such file or folder")
     texts: Iterable[str]
-    if is_dataset(source):
+    if layout_of(source):
         dataset = open_dataset(source, split)
         require(len(dataset), f"{source}: split {dataset.split!r} has no frames")
         dataset = (dataset.present(detector.sensor) or dataset) if partial else dataset

@@ -1,5 +1,6 @@
 """KITTI's folders, read as they are."""
 
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +27,7 @@ class KittiDataset(Dataset):
     not in `val`, `trainval` is every frame and `test` is everything under `testing/`.
     """
 
+    layout = "kitti"
     point_fields = ("x", "y", "z", "intensity")
 
     def __init__(self, root: Path, split: str | None = None) -> None:
@@ -57,12 +59,8 @@ class KittiDataset(Dataset):
     def __getitem__(self, index: int) -> Frame:
         camera = self.camera(index)
         boxes = boxes_from_rows(self.labels(index), camera) if self.is_labelled(index) else None
-
-        def read_points(sweeps: int, drop_near: bool) -> Array:
-            points = read_scan(self.scan_path(index), self.point_fields)
-            return points.compress(camera.sees(points), axis=0)
-
-        return Frame(self.ids[index], read_points, boxes, {CAMERA: camera})
+        points = partial(_read_in_view, self.scan_path(index), camera)
+        return Frame(self.ids[index], points, boxes, {CAMERA: camera})
 
     def boxes(self, index: int) -> Boxes:
         return boxes_from_rows(self.labels(index), self.camera(index))
@@ -148,6 +146,11 @@ class KittiDataset(Dataset):
         ids = dict.fromkeys(path.stem for path in files)
         held_out = set(self._ids("val") if split == "train" and self.has_split("val") else [])
         return [name for name in ids if name not in held_out]
+
+
+def _read_in_view(path: Path, camera: Camera, sweeps: int, drop_near: bool) -> Array:
+    points = read_scan(path, KittiDataset.point_fields)
+    return points.compress(camera.sees(points), axis=0)
 
 
 def _holds_frames(folder: Path) -> bool:

@@ -38,6 +38,7 @@ class NuScenesDataset(Dataset):
     nuScenes' categories go by the names of its ten detection classes, and any other by its own.
     """
 
+    layout = "nuscenes"
     point_fields = ("x", "y", "z", "intensity", "age")
 
     def __init__(self, root: Path, split: str | None = None) -> None:

@@ -65,5 +65,8 @@ class Smoke(nn.Module):
             return self.head(self.neck(self.backbone(images.to(dtype).permute(0, 3, 1, 2))))
 
     def fold(self, dtype: torch.dtype) -> None:
-        store_convolutions(self.neck, dtype)
-        store_convolutions(self.head, dtype)
+        for part in self.neck, self.head:
+            for unit in (module for module in part.modules() if isinstance(module, nn.Sequential)):
+                if isinstance(unit[0], nn.Conv2d) and isinstance(unit[1], nn.BatchNorm2d):
+                    unit[0], unit[1] = nn.utils.fuse_conv_bn_eval(unit[0], unit[1]), nn.Identity()
+            store_convolutions(part, dtype)
