@@ -20,6 +20,17 @@ def test_a_format_1_model_still_gives_its_boxes():
     np.testing.assert_allclose(boxes.scores, recorded["scores"], atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["centerpoint", "smoke", "sparsedrive"])
+def test_a_format_2_model_still_gives_its_boxes(kind):
+    recorded = np.load(RELEASED / "format-2.npz")
+    camera = bw.Camera(
+        recorded["image_from_cam"], recorded["cam_from_lidar"], (128, 32), recorded["image"]
+    )
+    detector = bw.load(RELEASED / f"format-2-{kind}.safetensors", "cpu", "float32")
+    boxes = detector.detect(bw.Frame("a", recorded["points"], cameras={"a": camera}))[:3]
+    np.testing.assert_allclose(np.c_[boxes, boxes.scores, boxes.labels], recorded[kind], atol=2e-3)
+
+
 def test_detect_takes_frames_arrays_and_tensors(model_file, streets):
     detector, frame = bw.load(model_file), bw.open_dataset(streets)[0]
     boxes = detector.detect(frame)

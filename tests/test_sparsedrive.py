@@ -15,7 +15,7 @@ from boxwright.models.layers import frozen
 from boxwright.models.sparsedrive import LossConfig, Matcher, SetLoss, anchors, decode, encode
 from boxwright.models.sparsedrive.aggregation import project
 from boxwright.models.sparsedrive.config import DecodeConfig, DenoisingConfig
-from boxwright.models.sparsedrive.decoder import rank
+from boxwright.models.sparsedrive.decoder import inherit, rank
 from boxwright.models.sparsedrive.denoising import Denoiser, Noisy, visibility
 from boxwright.models.sparsedrive.depth import DepthLoss
 from boxwright.models.sparsedrive.head import Head
@@ -120,6 +120,16 @@ def test_suppression_follows_the_weighted_score_within_a_class():
     found = rank(logits, predicted, quality, DecodeConfig(keep=3, nms_iou=0.5), tracks=False)
     assert found.queries.tolist() == [[1, 2, 0]] and found.labels.tolist() == [[0, 1, -1]]
     assert_close(found.quality[0, 0], quality[0, 1].sigmoid())
+
+
+def test_a_track_goes_on_when_a_newer_query_suppresses_its_own():
+    predicted, logits = torch.zeros(1, 5, 11), torch.full((1, 5, 2), -9.0)
+    predicted[0, :, 0] = torch.tensor([0, 0.2, 0.1, 30, 0.3])
+    logits[0, range(5), [0, 0, 0, 0, 1]] = torch.tensor([5.0, 4, 3, 2, -3])
+    found = rank(logits, predicted, torch.zeros(1, 5, 2), DecodeConfig(nms_iou=0.1), tracks=True)
+    ids, remembered = inherit(found, torch.tensor([[90, 7, 8, 91, 1]]), torch.tensor([[7, 90, 3]]))
+    assert found.labels.tolist() == [[0, -1, -1, 0, -1]]
+    assert ids.tolist() == [[7, 90, 8, 91, 1]] and remembered.tolist() == [[90, 7, 3]]
 
 
 def test_attention_is_torchs_own_with_the_queries_added(rng):

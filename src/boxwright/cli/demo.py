@@ -26,18 +26,21 @@ _DEMOS = {
         ("model.pillar_size=0.32", "train.epochs=12", "train.validate_every=0"),
         {"images": False},
     ),
-    # Simulated images are plain, so a tiny backbone learns them with no pretrained weights.
+    # Simulated images are plain, so a tiny backbone learns them with no pretrained weights. On
+    # level ground, the row at which a car stands shows its distance.
     "smoke": _Demo(
         "runs/demo-smoke",
         "smoke-kitti-small",
         (
             'model.backbone={name="resnet10t", pretrained=false}',
             "model.backbone.options={stem_width=8, channels=[32, 64, 96, 96]}",
-            *("model.image_size=[608, 128]", "model.horizon=0.25"),
+            *("model.image_size=[608, 128]", "model.horizon=0.25", "model.strides=[4, 8, 16, 32]"),
             *("model.light_channels=32", "model.head_channels=32", 'data.aliases={Van="Car"}'),
-            *("train.epochs=12", "train.batch_size=4", "train.learning_rate=0.005"),
+            "model.loss={divisor=60, heading_weight=2, box_radius=1.5}",
+            *("train.epochs=16", "train.batch_size=4", "train.learning_rate=0.008"),
+            "train.batch_norm_until=0.8",
         ),
-        {"train_frames": 2500, "val_frames": 200},
+        {"train_frames": 2500, "val_frames": 200, "level": True},
     ),
     # Cameras need many different scenes, and no sweeps.
     "sparsedrive": _Demo(

@@ -16,6 +16,7 @@ def simulate(
     ] = 10,
     sweeps: Annotated[int, Option(min=1, max=10, help="Scans for each nuScenes keyframe.")] = 10,
     images: Annotated[bool, Option(help="Render a camera in KITTI's layout too.")] = True,
+    level: Annotated[bool, Option("--level", help="No sloping ground in KITTI's layout.")] = False,
     seed: Seed = 0,
     force: Force = False,
 ) -> None:
@@ -28,7 +29,7 @@ def simulate(
     require(layout_of(out) in (None, layout), f"{out}: holds a dataset in another layout")
     arguments = out, train_frames, val_frames, seed, force
     if layout == "kitti":
-        simulate_kitti(*arguments, images=images)
+        simulate_kitti(*arguments, images=images, level=level)
     else:
         simulate_nuscenes(*arguments, scene_frames=scene_frames, sweeps=sweeps)
     print(f"Wrote {train_frames} training and {val_frames} validation frames to {out}")

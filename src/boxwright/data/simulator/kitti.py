@@ -24,6 +24,7 @@ _CAMERA = Camera(
     np.array([[0.0, -1, 0, 0], [0, 0, -1, -0.08], [1, 0, 0, -0.27], [0, 0, 0, 1]]),
     USUAL_IMAGE_SIZE,
 )
+_SLOPE = 0.007
 _MIN_POINTS = 5  # an object with fewer is marked DontCare
 _VISIBILITY = (0.9, 0.5)  # the least for occlusion levels 0 and 1
 _PLACEHOLDERS = [
@@ -38,7 +39,13 @@ _PLACEHOLDERS = [
 
 
 def simulate_kitti(
-    out: Path, train: int, val: int, seed: int = 0, force: bool = False, images: bool = True
+    out: Path,
+    train: int,
+    val: int,
+    seed: int = 0,
+    force: bool = False,
+    images: bool = True,
+    level: bool = False,
 ) -> None:
     """Write `train` and `val` frames, each of a street of its own. The same seed gives the same
     files. `force` replaces the folder's `training` and `ImageSets`, and touches nothing else.
@@ -48,16 +55,16 @@ def simulate_kitti(
         for folder in ("training/velodyne", "training/label_2", "training/calib", "ImageSets"):
             (scratch / folder).mkdir(parents=True)
         (scratch / "training/image_2").mkdir()
-        write = partial(_write_frame, scratch / "training", seed, images)
+        write = partial(_write_frame, scratch / "training", seed, images, 0 if level else _SLOPE)
         for _ in progress(read_ahead(write, ids, os.cpu_count() or 1), "Simulating", len(ids)):
             pass
         for split, members in {"train": ids[:train], "val": ids[train:]}.items():
             (scratch / f"ImageSets/{split}.txt").write_text("".join(f"{i}\n" for i in members))
 
 
-def _write_frame(folder: Path, seed: int, with_image: bool, frame: str) -> None:
+def _write_frame(folder: Path, seed: int, with_image: bool, slope: float, frame: str) -> None:
     rng = np.random.default_rng([seed, int(frame)])
-    street = random_street(rng)
+    street = random_street(rng, slope)
     seen = scan(street, rng)
     seen.points.astype("<f4").tofile(folder / f"velodyne/{frame}.bin")
     (folder / f"label_2/{frame}.txt").write_text(_labels(street, seen).text())

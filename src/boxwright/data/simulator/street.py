@@ -24,9 +24,12 @@ class Street(NamedTuple):
     boxes: Array  # (things, 7)
 
 
-def random_street(rng: np.random.Generator) -> Street:
-    """A road with kerbs, walls, clutter and traffic, in the frame of a sensor driving on it."""
-    road = Road(rng.normal(0, 0.12), 0, np.array([*rng.normal(0, 0.007, 2), -_SENSOR_HEIGHT]))
+def random_street(rng: np.random.Generator, slope: float) -> Street:
+    """A road with kerbs, walls, clutter and traffic, in the frame of a sensor driving on it.
+
+    `slope` is the deviation of the ground's gradient against the sensor.
+    """
+    road = Road(rng.normal(0, 0.12), 0, np.array([*rng.normal(0, slope, 2), -_SENSOR_HEIGHT]))
     builder = Builder(rng, road, (0, _REACH), np.zeros(1), np.array([[0, 0, 0, 6.0, 2.4, 2, 0]]))
     for side in (-1, 1):
         kerb, pavement = rng.uniform(4.0, 8.5), rng.uniform(2.5, 9.0)

@@ -10,6 +10,7 @@ from boxwright.models.sparsedrive.config import DecodeConfig
 from boxwright.ops.nms import suppress
 
 _APART = 1000.0  # metres between classes in suppression, so that they never meet
+_LEAST_SIDE = 2.0  # metres: smaller boxes count as this long, since their centres are as uncertain
 
 
 class Ranked(NamedTuple):
@@ -20,6 +21,7 @@ class Ranked(NamedTuple):
     labels: Tensor  # (B, K)
     quality: Tensor  # (B, K, 2) centerness and yawness, from 0 to 1
     queries: Tensor  # (B, K)
+    classes: Tensor  # (B, K) the labels, of unreported rows too
 
 
 def rank(
@@ -43,5 +45,27 @@ def rank(
             apart, shown, scores.new_full((len(scores),), config.nms_iou), shown.shape[1]
         )
         shown = (kept[..., None] == torch.arange(shown.shape[1], device=kept.device)).any(1)
-    labels = torch.where(shown, labels, -1)
-    return Ranked(boxes, scores, labels, rows_of(quality, queries).sigmoid(), queries)
+    quality = rows_of(quality, queries).sigmoid()
+    return Ranked(boxes, scores, torch.where(shown, labels, -1), quality, queries, labels)
+
+
+def inherit(found: Ranked, ids: Tensor, remembered: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows' (B, K) ids and the memory's, once each reported box has swapped its id for the
+    oldest among the unreported boxes of its class that stand on it.
+
+    Without this, suppression would end a track whenever a newer query outscored its own.
+    """
+    rows = torch.arange(ids.shape[1], device=ids.device)
+    shown, centres, reach = found.labels >= 0, found.boxes[..., :2], found.boxes[..., 3:5].amax(-1)
+    gaps = torch.linalg.vector_norm(centres[:, :, None] - centres[:, None], dim=-1)
+    near = (gaps < reach[..., None].clamp(min=_LEAST_SIDE) / 2) & shown[..., None]
+    near &= found.classes[..., None] == found.classes[:, None]
+    owners = torch.where(shown, rows, torch.where(near, gaps, torch.inf).argmin(1))
+    members = near & (owners[:, None] == rows[:, None])
+    oldest = torch.where(members, ids[:, None], ids[..., None]).amin(2)
+
+    def swapped(values: Tensor) -> Tensor:
+        own, taken = (values[..., None] == side[:, None] for side in (ids, oldest))
+        return values + ((own.long() - taken.long()) * (oldest - ids)[:, None]).sum(2)
+
+    return swapped(ids), swapped(remembered)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from boxwright.models.images import Backbone, FeaturePyramid, computing_in
 from boxwright.models.sparsedrive.anchors import encode
 from boxwright.models.sparsedrive.config import SparseDriveConfig
-from boxwright.models.sparsedrive.decoder import Ranked, rank
+from boxwright.models.sparsedrive.decoder import Ranked, inherit, rank
 from boxwright.models.sparsedrive.denoising import Denoiser, Noisy
 from boxwright.models.sparsedrive.depth import DepthLoss
 from boxwright.models.sparsedrive.head import Head, Outputs
@@ -64,7 +64,11 @@ class SparseDrive(nn.Module):
         out = self.head(pyramid, views.image_from_lidar, memory, interval, dtype)
         found = rank(out.logits[-1], out.anchors[-1], out.quality[-1], self.config.decode, tracks)
         memory, ids = self._remember(memory, out)
-        return found, ids.gather(1, found.queries), memory
+        ids = ids.gather(1, found.queries)
+        if tracks and self.config.decode.nms_iou < 1:
+            ids, remembered = inherit(found, ids, memory.ids)
+            memory = memory._replace(ids=remembered)
+        return found, ids, memory
 
     def losses(
         self,
