@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from benchmarks.cases import CASES
+from benchmarks.files import Command
 from benchmarks.workloads import Unavailable
 from boxwright.engine.devices import pick_device, pick_dtype
 
@@ -43,11 +44,12 @@ def measure(case, contender, device, seconds):
     first, times = timed(), []
     if on_gpu:
         torch.cuda.reset_peak_memory_stats(device)  # forget what tuning the convolutions tried
-    for _ in range(2 if first < 20 or on_gpu else 0):
+    slow = first > 15 and not on_gpu
+    if slow and isinstance(function, Command):
+        times.append(first)  # a long command is run once
+    for _ in range(2 if first < 5 or on_gpu else 0):
         timed()
-    if first > 60 and not on_gpu:
-        times.append(first)  # too slow to repeat
-    while len(times) < 3 * (first <= 60 or on_gpu) or sum(times) < seconds:
+    while len(times) < (1 if slow else 3) or sum(times) < seconds:
         times.append(timed())
     peak = (
         torch.cuda.max_memory_allocated(device) / 2**20

@@ -16,6 +16,7 @@ class _Demo(NamedTuple):
     recipe: str
     changes: tuple[str, ...]
     simulation: dict[str, Any]
+    min_score: float = 0.3  # in the picture
 
 
 _DEMOS = {
@@ -54,6 +55,7 @@ _DEMOS = {
             "scene_frames": 6,
             "sweeps": 1,
         },
+        min_score=0.15,
     ),
 }
 
@@ -114,7 +116,7 @@ def demo(
         for frame in islice(dataset, 3)
     ]
     if recipe.sensor == "camera":
-        save_camera_views(picture, frames[-1], found[-1], min_score=0.1)
+        save_camera_views(picture, frames[-1], found[-1], chosen.min_score)
     else:
-        save_top_views(picture, frames, found, min_score=0.3)
+        save_top_views(picture, frames, found, chosen.min_score)
     print(f"Saved a picture of the boxes to {picture}")

@@ -45,7 +45,7 @@ def predict(
         require(not (split or tracks), f"{source}: one image has neither splits nor tracks")
         frame, boxes, picture = predict_image(detector, source, calibration, out, force)
         save_camera_views(picture, frame, boxes, min_score=0)
-        print(f"Wrote {len(boxes)} boxes beside their picture, {picture}")
+        print(f"Wrote the results, and a picture of them to {picture}")
         return
     require(not calibration, f"{source}: --calibration is only for a PNG or JPEG image")
     count = write_predictions(detector, source, out, split, force, tracks, partial)
