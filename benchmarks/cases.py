@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import torch
 
 import boxwright as bw
-from benchmarks import cameras, files, mono, peers, plain, workloads
+from benchmarks import cameras, files, mono, peers, plain, voxels, workloads
 from benchmarks.workloads import NETWORKS
 from boxwright.engine.devices import pick_dtype
 from boxwright.engine.lidar_detector import LidarDetector
@@ -157,6 +157,9 @@ CASES = {
     "detect-kitti": _networks("kitti", our_inference, plain_inference),
     "train-nuscenes": _networks("nuscenes", our_training, plain_training),
     "detect-nuscenes": _networks("nuscenes", our_inference, plain_inference),
+    "voxel-train": _against("spconv", partial(voxels.backbone, True)),
+    "voxel-detect": _against("spconv", partial(voxels.backbone, False)),
+    "voxelise": _against("spconv", voxels.voxelising),
     "targets-and-loss": _against("plain PyTorch", head_loss),
     "decode-dense": _against("plain PyTorch, peer NMS", partial(head_decoding, True)),
     "decode-sparse": _against("plain PyTorch, peer NMS", partial(head_decoding, False)),

@@ -13,7 +13,9 @@ from support import SMALL_NETWORK, random_batch
 from triton.backends.compiler import GPUTarget
 
 from boxwright import ops
+from boxwright.engine.recipe import load_recipe
 from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.layers import frozen
 from boxwright.ops.deformable import deform_conv
 from boxwright.ops.nms import suppress
 
@@ -30,18 +32,30 @@ class AbsentH100:
 
 
 def compile_only(self, *arguments, warmup, **options):
-    assert launch(self, *arguments, warmup=True, **options).asm["cubin"]
+    compiled = launch(self, *arguments, warmup=True, **options)
+    assert compiled.asm["cubin"] and compiled.metadata.shared <= 99 * 1024  # as small GPUs have
     print(self.fn.__name__)
 
 
 triton.runtime.driver.set_active(AbsentH100())
 launch, triton.JITFunction.run = triton.JITFunction.run, compile_only
 
-model = CenterPoint(SMALL_NETWORK, 5).to("meta")
 batch = [tensor.to("meta") for tensor in random_batch(np.random.default_rng(0))]
-for dtype in torch.float32, torch.bfloat16:
-    sum(model.train().losses(*batch, dtype=dtype).values()).backward()
-    model.eval()(batch[0], dtype)
+for config, dtype in (
+    (SMALL_NETWORK, torch.float32),
+    (SMALL_NETWORK, torch.bfloat16),
+    (load_recipe("centerpoint-nuscenes-voxel").model, torch.bfloat16),
+):
+    model = CenterPoint(config, 5)
+    frozen(model, dtype).to("meta")(batch[0], dtype, 4096)
+    sum(model.to("meta").losses(*batch, dtype, 4096).values()).backward()
+links = ops.submanifold(ops.Sites.holding(batch[2].ravel(), (1, 4, 4, 4), 16)[0])
+for dtype in torch.float32, torch.float16:
+    x, weight = (
+        torch.empty(shape, device="meta", dtype=dtype, requires_grad=True)
+        for shape in ((16, 200), (27, 200, 200))
+    )
+    ops.sparse_conv(x, weight, links).sum().backward()
 for dtype in torch.float32, torch.float64:
     boxes = torch.empty(5000, 7, device="meta", dtype=dtype, requires_grad=True)
     for iou in ops.iou_bev, ops.iou_3d:

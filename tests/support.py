@@ -6,8 +6,10 @@ from contextlib import contextmanager
 import numpy as np
 import shapely
 import torch
+from msgspec.structs import replace
 from scipy.linalg import block_diag
 from shapely import affinity
+from torch import nn
 
 import boxwright as bw
 from boxwright.engine.camera_inputs import standardising
@@ -18,6 +20,7 @@ from boxwright.models.centerpoint.config import (
     DecodeConfig,
     LossConfig,
     NeckConfig,
+    VoxelConfig,
 )
 
 # Turns a built-in recipe into one that trains in a second.
@@ -43,6 +46,16 @@ SMALL_NETWORK = CenterPointConfig(
     loss=LossConfig(box_radius=1),
     neck=NeckConfig((8, 16, 16), (2, 2, 2), (1, 1, 1), 8),
     decode=DecodeConfig(min_score=0.01, candidates=20, keep=7),
+)
+
+# The same on voxels, with every option of the loss.
+SMALL_VOXELS = replace(
+    SMALL_NETWORK,
+    pillar_size=0.25,
+    stride=8,
+    voxels=VoxelConfig(0.25, (4, 6, 8, 8, 8)),
+    neck=NeckConfig((8, 16), (1, 2), (1, 1), 8),
+    loss=LossConfig(iou_weight=1, diou_weight=1, direction_weight=1, iou_score_weight=1),
 )
 
 # Turns either SparseDrive recipe into one that trains in a second or two.
@@ -96,6 +109,16 @@ def camera_batch(rng, frames=2, cameras=3, slots=8):
         *(boxes.reshape(frames, slots, 9), labels, np.tile(np.arange(slots), (frames, 1))),
     )
     return [torch.tensor(a).float() if a.dtype == float else torch.tensor(a) for a in arrays]
+
+
+def unsettled(module):
+    """The module with norms that are far from the identity, some of them with negative scales."""
+    for norm in module.modules():
+        if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
+            for values in norm.weight, norm.bias, norm.running_mean:
+                nn.init.normal_(values)
+            nn.init.uniform_(norm.running_var, 0.5, 2)
+    return module
 
 
 def random_boxes(rng, count, spread=4.0):

@@ -15,6 +15,7 @@ from support import (
     SMALL_NETWORK,
     SMALL_SMOKE,
     SMALL_SPARSEDRIVE,
+    SMALL_VOXELS,
     camera_batch,
     mono_batch,
     random_batch,
@@ -26,10 +27,21 @@ from torch.utils._pytree import tree_leaves
 
 import boxwright
 from boxwright.engine.camera_detector import CameraDetector
-from boxwright.engine.objectives import CameraObjective, MonoObjective, Objective
+from boxwright.engine.lidar_detector import LidarDetector
+from boxwright.engine.objectives import (
+    CameraObjective,
+    MonoObjective,
+    Objective,
+    PointObjective,
+    SecondStageObjective,
+)
+from boxwright.engine.point_batches import room_for
 from boxwright.engine.recipe import TrainConfig
 from boxwright.engine.replay import replayed
 from boxwright.engine.step import TrainStep
+from boxwright.losses import CenterLoss
+from boxwright.models.centerpoint.config import SecondStageConfig
+from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.layers import frozen
 from boxwright.models.smoke.model import Smoke
@@ -101,6 +113,27 @@ def test_steps_never_wait_for_the_host(dtype, launches, rng):
         found = detect(batch[0], dtype)
     assert found.boxes.shape == (2, 14, 9)
     assert {"_locate", "_pool", "_route", "_draw", "_mark", "_sweep"} <= set(launches)
+
+
+TWO_STAGES = replace(SMALL_VOXELS, second_stage=SecondStageConfig(True, 8, 6))
+
+
+@pytest.mark.parametrize("head", ["branches", "linear"])
+def test_voxels_options_and_the_second_stage_never_wait_for_the_host(head, launches, rng):
+    dtype, schedule = torch.bfloat16, TrainConfig(offset_decay=0.1)
+    batch = [t.to("meta") for t in (*random_batch(rng), torch.empty(2048, 0))]
+    model = CenterPoint(replace(TWO_STAGES, head=head), 5)
+    second, flip = SecondStageObjective(model, dtype), FlipTest(model.coder)
+    second.first.to("meta")
+    first = PointObjective(copy.deepcopy(model.to("meta")), dtype, schedule)
+    steps = [TrainStep(objective, schedule, 10) for objective in (first, second)]
+    maps = [torch.empty(2, width, 8, 8, device="meta") for width in (3, 2, 3)]
+    with OnDeviceOnly(), NoPythonData():
+        for step in steps:
+            step(*batch)
+        assert second.first(flip.views(batch[0]), dtype, 2048, flip).boxes.shape == (2, 14, 9)
+        CenterLoss(TWO_STAGES.point_range)(*maps, *batch[1:3])
+    assert {"_link_sites", "_convolve", "_correlate"} <= set(launches)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -210,6 +243,29 @@ def test_the_replayed_camera_training_step_learns_without_waiting(dtype, rng):
         (without_waiting(replay, *batch) if k > 1 else replay(*batch))[0][0] for k in range(60)
     ]
     assert losses[-1] < 0.8 * losses[0] and objective.state["memory.valid"].all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_replayed_voxel_training_step_learns_without_waiting(dtype, rng):
+    objective = PointObjective(CenterPoint(SMALL_VOXELS, 5).cuda(), dtype, TrainConfig())
+    replay = replayed(TrainStep(objective, TrainConfig(), 60), torch.device("cuda"))
+    batch = [tensor.cuda() for tensor in random_batch(rng)]
+    batch += room_for(batch[0], SMALL_VOXELS)
+    losses = [
+        (without_waiting(replay, *batch) if k > 1 else replay(*batch))[0][0] for k in range(60)
+    ]
+    assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.gpu
+def test_two_voxel_stages_on_a_gpu_give_the_cpus_scores(rng, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    model = CenterPoint(TWO_STAGES, 5)
+    cpu, gpu = (LidarDetector(model, (*"xyzit",), d, "float32", flip=True) for d in ("cpu", "cuda"))
+    for count in 600, 600, 600, 9000, 0:
+        points = random_batch(rng, points=count)[0][1]
+        assert gpu.detect(points).scores[:1] == pytest.approx(cpu.detect(points).scores[:1], 1e-2)
 
 
 @pytest.mark.gpu

@@ -2,29 +2,20 @@ import math
 
 import pytest
 import torch
+from msgspec.structs import replace
 from plain_network import PlainBranches, PlainEncoder
-from support import SMALL_NETWORK, random_batch
+from support import SMALL_NETWORK, random_batch, unsettled
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from boxwright.geometry import Grid
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.centerpoint.network import CenterHead, PillarEncoder
+from boxwright.models.centerpoint.network import CenterHead
+from boxwright.models.centerpoint.pillars import PillarEncoder
 from boxwright.models.layers import frozen
 from boxwright.models.sparse_branches import SparseBranches
 from boxwright.ops.pillars import group_points
-
-
-def unsettled(module):
-    """The module with norms that are far from the identity, some of them with negative scales."""
-    for norm in module.modules():
-        if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
-            for values in norm.weight, norm.bias, norm.running_mean:
-                nn.init.normal_(values)
-            nn.init.uniform_(norm.running_var, 0.5, 2)
-    return module
 
 
 def assert_same_module(fast, plain, fast_out, plain_out, tolerance):
@@ -46,10 +37,10 @@ def assert_same_module(fast, plain, fast_out, plain_out, tolerance):
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("channels", [(8,), (8, 16)])
 def test_the_encoder_is_the_published_one(channels, training, device, rng):
-    grid = Grid.spanning((-8, -12, -3, 8, 12, 3), 2)
-    fast = unsettled(PillarEncoder(5, channels, grid)).to(device).train(training)
+    config = replace(SMALL_NETWORK, pillar_size=1, encoder_channels=channels)
+    fast = unsettled(PillarEncoder(5, config)).to(device).train(training)
     plain = PlainEncoder(fast).train(training)
-    inputs = group_points(random_batch(rng)[0].to(device), grid)
+    inputs = group_points(random_batch(rng)[0].to(device), config.pillar_grid)
     assert_same_module(fast, plain, fast(*inputs, torch.float32), plain(*inputs), 1e-4)
 
 

@@ -1,5 +1,7 @@
 """Against the outputs of the CenterPoint authors' functions; see vectors/README.md."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from boxwright.geometry import Grid, wrap_angle
 from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.config import DecodeConfig, LossConfig
 from boxwright.models.centerpoint.decoder import Decoder
+from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.loss import Criterion
 from boxwright.models.heatmap import peak_radius
 
@@ -76,7 +79,7 @@ def test_center_loss(name, vectors, device):
 
 # 24 groups of 1,000 candidates take the interpreter a minute; test_center_nms covers its kernels.
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("nms", ["circle", "rotated"])
+@pytest.mark.parametrize("nms", ["circle", "rotated", "flip"])
 def test_center_decode(nms, vectors, device):
     v = vectors("center_decode")
     logits, maps, side = (
@@ -85,9 +88,14 @@ def test_center_decode(nms, vectors, device):
         v["cell_size"],
     )
     grid = Grid((*v["origin_xy"].tolist(), 0.0), (float(side), float(side), 1.0), logits.shape[2:])
-    config = DecodeConfig(nms=nms, nms_radii=CIRCLE_RADII, centre_range=v["center_limit"].tolist())
+    kind = "circle" if nms == "circle" else "rotated"
+    config = DecodeConfig(nms=kind, nms_radii=CIRCLE_RADII, centre_range=v["center_limit"].tolist())
     decoder = Decoder(GROUPS, Coder(grid, velocity=True), config).to(device)
-    found = decoder(logits, lambda cells: codes_at(maps, cells))
+    read = partial(codes_at, maps)
+    if nms == "flip":
+        flip = FlipTest(decoder.coder)
+        logits, read = flip.logits(logits), partial(flip.codes, read)
+    found = decoder(logits, read)
     used = found.labels >= 0
     assert used.nonzero()[:, 0].tolist() == v[f"{nms}_frame"].tolist()
     assert found.labels[used].tolist() == v[f"{nms}_labels"].tolist()

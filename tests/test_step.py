@@ -2,10 +2,11 @@ import copy
 
 import pytest
 import torch
+from msgspec.structs import replace
 from support import SMALL_NETWORK, random_batch
 from torch.testing import assert_close
 
-from boxwright.engine.objectives import Objective
+from boxwright.engine.objectives import Objective, PointObjective
 from boxwright.engine.recipe import TrainConfig
 from boxwright.engine.step import TrainStep, dropping, one_cycle, warm_cosine
 from boxwright.models.centerpoint.model import CenterPoint
@@ -68,3 +69,20 @@ def test_the_cosine_schedule_warms_up_from_a_third():
 def test_the_rate_drops_tenfold_at_each_share():
     rates, _ = dropping(torch.tensor([0, 0.39, 0.4, 0.9]), 1.0, (0.4, 0.72))
     assert_close(rates, torch.tensor([1, 1, 0.1, 0.01]))
+
+
+@pytest.mark.parametrize("head", ["branches", "linear"])
+def test_the_warm_up_trains_the_heat_map_alone_and_only_the_offset_decays(head, rng):
+    config = TrainConfig(schedule="drops", weight_decay=0, offset_decay=10, heat_until=0.5)
+    model, batch = CenterPoint(replace(SMALL_NETWORK, head=head), 5).eval(), random_batch(rng)
+    objective = PointObjective(model, torch.float32, config)
+    step, cells = TrainStep(objective, config, 2), torch.arange(12).view(2, 2, 3)
+    shared = model.head(model.features(batch[0], torch.float32)[0])[1].detach()
+    before = model.head.boxes(shared, cells)
+    assert objective.advance(config, 0.5) and not objective.advance(config, 0.5)
+    step(*batch)
+    changed = (model.head.boxes(shared, cells) != before).flatten(0, 2).any(0)
+    assert "box" not in step.figure_names and changed.nonzero().ravel().tolist() == [0, 1]
+    assert objective.advance(config, 1)
+    step(*batch)
+    assert "box" in step.figure_names and (model.head.boxes(shared, cells) != before).all()

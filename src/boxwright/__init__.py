@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from boxwright import ops
+    from boxwright import losses, ops
     from boxwright.data import Frame, open_dataset
     from boxwright.engine.detector import Detector
     from boxwright.engine.model_file import load
@@ -23,6 +23,7 @@ __all__ = [
     "InputError",
     "Tracker",
     "load",
+    "losses",
     "open_dataset",
     "ops",
 ]
@@ -40,8 +41,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("boxwright.ops")
+    if name in ("losses", "ops"):
+        return import_module(f"boxwright.{name}")
     if name in _HOMES:
         return getattr(import_module(f"boxwright.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'boxwright' has no attribute {name!r}")

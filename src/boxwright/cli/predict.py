@@ -24,6 +24,9 @@ def predict(
         bool,
         Option("--partial", help="Leave out frames or scenes whose files were not downloaded."),
     ] = False,
+    flip: Annotated[
+        bool, Option("--flip", help="CenterPoint: average over mirrored copies of each scan.")
+    ] = False,
     device: Device = None,
     precision: Annotated[
         Literal["auto", "float32", "bfloat16"],
@@ -38,7 +41,7 @@ def predict(
     from boxwright.engine.predict_image import predict_image
     from boxwright.errors import require
 
-    detector = load(model, device, precision)
+    detector = load(model, device, precision, flip)
     if source.suffix in IMAGE_SUFFIXES:
         from boxwright.report.pictures import save_camera_views
 

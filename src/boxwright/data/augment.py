@@ -9,7 +9,7 @@ from boxwright.data.images import ImagesConfig
 from boxwright.data.objects import ObjectsConfig
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes, rotation_z
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 from boxwright.settings import Count, NonNegative, Positive, Settings, Share
 
 

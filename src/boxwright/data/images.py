@@ -7,7 +7,7 @@ from PIL import Image
 
 from boxwright.errors import InputError, require
 from boxwright.geometry import Array, Camera
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 from boxwright.settings import NonNegative, Positive, Settings, Share
 
 _YIQ_FROM_RGB = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])

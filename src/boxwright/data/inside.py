@@ -4,7 +4,7 @@ import numpy as np
 
 from boxwright import ops
 from boxwright.geometry import Array
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 
 _TILES = 512  # along each axis, a metre each; the plane wraps around
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from boxwright.data.inside import points_inside
 from boxwright.geometry import Array, Boxes
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 from boxwright.settings import NonNegative, Settings, Share
 
 # Added to a box to find its points: wider, for those on its faces, and clear of the ground.

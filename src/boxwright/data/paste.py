@@ -8,7 +8,7 @@ from boxwright import ops
 from boxwright.data.bank import ObjectBank
 from boxwright.data.inside import points_inside
 from boxwright.geometry import Array, Boxes
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 
 _TILE = 2.0  # metres: the ground is the lowest point of tiles this wide
 _TILES = 128  # along each axis, centred on the sensor

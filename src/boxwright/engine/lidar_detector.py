@@ -1,7 +1,6 @@
 """A trained LiDAR model, ready to find boxes."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -12,12 +11,14 @@ from torch.nn import functional
 from boxwright.data import Dataset, Frame
 from boxwright.data.selection import DataConfig
 from boxwright.engine.detector import Detector
-from boxwright.engine.point_batches import point_bucket
+from boxwright.engine.point_batches import point_bucket, room_for
 from boxwright.engine.recipe import Precision
 from boxwright.engine.replay import replayed
 from boxwright.errors import require
 from boxwright.geometry import Boxes
+from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.detections import Detections
 from boxwright.models.layers import frozen
 
 
@@ -31,12 +32,22 @@ class LidarDetector(Detector):
         device: str | torch.device | None = None,
         precision: Precision = "auto",
         data: DataConfig | None = None,
+        flip: bool = False,
     ) -> None:
         super().__init__(model.config.classes, device, precision)
         self.data, self.point_fields = data or DataConfig(), point_fields
-        network = partial(frozen(model, self.dtype).to(self.device), dtype=self.dtype)
-        timed = point_fields[-1] == "age"
-        self._run = replayed(lambda x: network(_without_rings(x) if timed else x), self.device)
+        self._network = frozen(model, self.dtype).to(self.device)
+        self._flip = FlipTest(model.coder) if flip else None
+        self._step = replayed(self._find, self.device)
+
+    def _find(self, points: Tensor, *room: Tensor) -> Detections:
+        points = _without_rings(points) if self.point_fields[-1] == "age" else points
+        return self._network(points, self.dtype, len(room[0]) if room else None, self._flip)
+
+    def _run(self, points: Tensor) -> Sequence[Tensor]:
+        points = self._flip.views(points) if self._flip else points
+        room = room_for(points, self._network.config) if points.is_cuda else ()
+        return self._step(points, *room)
 
     @torch.inference_mode()
     def detect(self, frame: Frame | Tensor | ArrayLike) -> Boxes:

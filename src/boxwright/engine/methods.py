@@ -1,7 +1,5 @@
 """The one place that knows each kind of detector: how it is built, fed, trained and run."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 
@@ -13,9 +11,16 @@ from boxwright.engine.detector import Detector
 from boxwright.engine.lidar_detector import LidarDetector
 from boxwright.engine.mono_batches import MonoBatches, labels_in_view
 from boxwright.engine.mono_detector import MonoDetector
-from boxwright.engine.objectives import CameraObjective, MonoObjective, Objective
+from boxwright.engine.objectives import (
+    CameraObjective,
+    MonoObjective,
+    Objective,
+    PointObjective,
+    SecondStageObjective,
+)
 from boxwright.engine.point_batches import PointBatches
 from boxwright.engine.recipe import Precision, Recipe
+from boxwright.errors import require
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.smoke.config import SmokeConfig
@@ -56,15 +61,17 @@ def starting_model(recipe: Recipe, dataset: Dataset, seed: int) -> Model:
     return model
 
 
-def batches_for(recipe: Recipe, dataset: Dataset, seed: int) -> Batches:
-    kinds: dict[str, Callable[[Dataset, Recipe, int], Batches]]
-    kinds = {"centerpoint": PointBatches, "smoke": MonoBatches, "sparsedrive": ClipBatches}
-    return kinds[recipe.kind](dataset, recipe, seed)
+def batches_for(recipe: Recipe, dataset: Dataset, seed: int, device: torch.device) -> Batches:
+    if recipe.kind == "centerpoint":
+        return PointBatches(dataset, recipe, seed, with_room=device.type == "cuda")
+    return (MonoBatches if recipe.kind == "smoke" else ClipBatches)(dataset, recipe, seed)
 
 
 def objective_for(model: Model, recipe: Recipe, dtype: torch.dtype) -> Objective:
     if isinstance(model, CenterPoint):
-        return Objective(model, dtype)
+        if model.second_stage:
+            return SecondStageObjective(model, dtype)
+        return PointObjective(model, dtype, recipe.train)
     if isinstance(model, Smoke):
         return MonoObjective(model, dtype)
     return CameraObjective(model, dtype, recipe.train.batch_size)
@@ -76,9 +83,11 @@ def detector_for(
     point_fields: tuple[str, ...],
     device: str | torch.device | None,
     precision: Precision,
+    flip: bool = False,
 ) -> Detector:
     if isinstance(model, CenterPoint):
-        return LidarDetector(model, point_fields, device, precision, recipe.data)
+        return LidarDetector(model, point_fields, device, precision, recipe.data, flip)
+    require(not flip, f"the flip test is for CenterPoint, and this model is {recipe.kind}")
     if isinstance(model, Smoke):
         return MonoDetector(model, device, precision)
     return CameraDetector(model, device, precision)

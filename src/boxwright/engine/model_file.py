@@ -13,10 +13,11 @@ from torch import Tensor
 from boxwright.engine.detector import Detector
 from boxwright.engine.methods import Model, detector_for, empty_model
 from boxwright.engine.recipe import Precision, Recipe
+from boxwright.engine.run_folder import RunFolder
 from boxwright.errors import InputError, require
 from boxwright.files import replacing
 
-FORMAT = 2  # which adds recipe keys whose defaults do what format 1 did
+FORMAT = 2  # which adds keys whose defaults do what format 1 did
 _OPTIMISER = "optimiser."
 
 
@@ -30,6 +31,7 @@ class Header(_Versioned, frozen=True):
     point_fields: tuple[str, ...]
     seed: int
     frames: str  # a digest of the training frames' ids and labels
+    first_stage: str = ""  # a digest of the model file that a second stage was trained on
 
 
 def write_model(
@@ -72,8 +74,16 @@ def load(
     path: str | PathLike[str],
     device: str | torch.device | None = None,
     precision: Precision = "auto",
+    flip: bool = False,
 ) -> Detector:
-    """Open a model file, or the model of a finished run's folder. No pickled code is run."""
+    """Open a model file, or the model of a finished run's folder. No pickled code is run.
+
+    With `flip`, CenterPoint also looks at each scan mirrored, and averages what it sees.
+    """
+    header, model, _ = read_model(model_path(path))
+    return detector_for(model, header.recipe, header.point_fields, device, precision, flip)
+
+
+def model_path(path: str | PathLike[str]) -> Path:
     file = Path(path).expanduser()
-    header, model, _ = read_model(file / "model.safetensors" if file.is_dir() else file)
-    return detector_for(model, header.recipe, header.point_fields, device, precision)
+    return RunFolder(file).model if file.is_dir() else file

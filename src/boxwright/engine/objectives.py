@@ -4,6 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from boxwright.engine.camera_inputs import tinted
+from boxwright.engine.recipe import TrainConfig
+from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.centerpoint.second_stage import SecondStage
+from boxwright.models.layers import frozen
 from boxwright.models.sparsedrive.denoising import Noisy
 from boxwright.models.sparsedrive.memory import Memory, Motion
 from boxwright.models.sparsedrive.model import Labels, SparseDrive, Views
@@ -18,6 +22,58 @@ class Objective:
 
     def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
         return self.model.losses(*batch, self.dtype)  # type: ignore[operator]
+
+    def advance(self, config: TrainConfig, progress: float) -> bool:
+        """Prepare for the step that ends this share of the run. True if the step's work changed."""
+        if changed := self.model.training and progress > config.batch_norm_until:
+            self.model.eval()
+        return changed
+
+    def own_decay(self) -> list[tuple[Tensor, float]]:
+        """Views of weights that decay further, each with its rate."""
+        return []
+
+
+class PointObjective(Objective):
+    """CenterPoint's first stage. A batch may end with a tensor whose length is the voxels' room."""
+
+    model: CenterPoint
+
+    def __init__(self, model: CenterPoint, dtype: torch.dtype, config: TrainConfig) -> None:
+        super().__init__(model, dtype)
+        self.config, self.heat_only = config, False
+
+    def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
+        points, boxes, labels, *room = batch
+        return self.model.losses(points, boxes, labels, self.dtype, _size(room), self.heat_only)
+
+    def advance(self, config: TrainConfig, progress: float) -> bool:
+        before, self.heat_only = self.heat_only, progress <= config.heat_until
+        return super().advance(config, progress) or before != self.heat_only
+
+    def own_decay(self) -> list[tuple[Tensor, float]]:
+        rate = self.config.offset_decay
+        return [(weights, rate) for weights in self.model.head.offset_weights() if rate]
+
+
+class SecondStageObjective(Objective):
+    """Trains only the second stage, on what a frozen copy of the first one finds."""
+
+    model: SecondStage
+
+    def __init__(self, model: CenterPoint, dtype: torch.dtype) -> None:
+        assert model.second_stage is not None
+        super().__init__(model.second_stage, dtype)
+        self.first = frozen(model, dtype)
+
+    def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
+        points, boxes, labels, *room = batch
+        found, features = self.first.proposals(points, self.dtype, _size(room))
+        return self.model.losses(features, found, boxes, labels)
+
+
+def _size(room: list[Tensor]) -> int | None:
+    return len(room[0]) if room else None
 
 
 class MonoObjective(Objective):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from boxwright.data import Dataset
 from boxwright.data.augment import move_scene
@@ -13,12 +14,24 @@ from boxwright.data.paste import paste
 from boxwright.engine.batches import Batch, ShuffledBatches, padded_boxes
 from boxwright.engine.recipe import Recipe
 from boxwright.geometry import Array, Boxes
+from boxwright.models.centerpoint.config import CenterPointConfig
+from boxwright.models.centerpoint.voxels import room_needed
 
 
 def point_bucket(count: int) -> int:
     """The padded size for a number of points: one of four sizes in each doubling."""
     step = max(1024, (1 << count.bit_length()) // 8)
     return max(1, -(-count // step)) * step
+
+
+def room_for(points: Tensor, config: CenterPointConfig) -> Batch:
+    """For a voxel model, an empty tensor whose length is enough room for these points.
+
+    As a shape, the room chooses the graph that replays the step, and is known without reading.
+    """
+    if not config.voxels.height:
+        return ()
+    return (points.new_empty(point_bucket(room_needed(points, config)), 0),)
 
 
 def collate(samples: Sequence[tuple[Array, Boxes]]) -> Batch:
@@ -31,15 +44,22 @@ def collate(samples: Sequence[tuple[Array, Boxes]]) -> Batch:
 
 
 class PointBatches(ShuffledBatches):
-    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int) -> None:
+    def __init__(
+        self, dataset: Dataset, recipe: Recipe, seed: int, with_room: bool = False
+    ) -> None:
+        """`with_room` is for steps with fixed shapes: the loader then counts the voxels."""
         super().__init__(dataset, recipe, seed)
+        self.with_room = with_room
         classes = recipe.model.classes
         self.quotas = [recipe.augment.paste.get(name, 0) for name in classes]
         self.bank = ObjectBank(dataset, classes, recipe.data) if any(self.quotas) else None
 
     def batch(self, step: int) -> Batch:
         size = self.recipe.train.batch_size
-        return collate([self.sample(step * size + i) for i in range(size)])
+        batch = collate([self.sample(step * size + i) for i in range(size)])
+        config = self.recipe.model
+        assert isinstance(config, CenterPointConfig)
+        return (*batch, *room_for(batch[0], config)) if self.with_room else batch
 
     def sample(self, number: int) -> tuple[Array, Boxes]:
         recipe, (frame, rng, epoch) = self.recipe, self.draw(number)

@@ -26,7 +26,10 @@ _BUILT_IN = Path(__file__).with_name("builtin")
 
 # The keys that only some detectors use. Setting one for another is an error, not a silent no-op.
 _USED_BY = {
-    **dict.fromkeys(("augment.paste", "augment.objects"), ("centerpoint",)),
+    **dict.fromkeys(
+        ("augment.paste", "augment.objects", "train.offset_decay", "train.heat_until"),
+        ("centerpoint",),
+    ),
     **dict.fromkeys(
         (
             "augment.mirror_x",
@@ -56,6 +59,8 @@ class TrainConfig(Settings, frozen=True):
     drops: tuple[Share, ...] = ()
     backbone_rate: NonNegative = 1.0
     weight_decay: NonNegative = 0.01
+    offset_decay: NonNegative = 0.0
+    heat_until: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     clip_norm: Positive = 10.0
     batch_norm_until: Share = 1.0
     precision: Precision = "auto"
@@ -77,10 +82,14 @@ class Recipe(Settings, frozen=True, kw_only=True):
     def sensor(self) -> str:
         return "lidar" if isinstance(self.model, CenterPointConfig) else "camera"
 
+    @property
+    def has_second_stage(self) -> bool:
+        return isinstance(self.model, CenterPointConfig) and self.model.second_stage.enabled
+
     def __post_init__(self) -> None:
         classes, usual = (
             self.model.classes,
-            SimpleNamespace(augment=AugmentConfig(), data=DataConfig()),
+            SimpleNamespace(augment=AugmentConfig(), data=DataConfig(), train=TrainConfig()),
         )
         for key, kinds in _USED_BY.items():
             is_set = attrgetter(key)(self) != attrgetter(key)(usual)

@@ -110,6 +110,8 @@ class TrainStep:
         mean = state["mean"].lerp_(gradient, (1 - beta) * applied)
         square = state["square"].lerp_(gradient.square(), (1 - beta2) * applied)
         spread = (square / (1 - beta2**updates)).sqrt_().add_(_EPS)
+        for weights, decay in self.objective.own_decay():
+            weights.mul_(1 - rate * applied * decay)
         end = self._backbone_end
         for part, share in (slice(end), config.backbone_rate), (slice(end, None), 1):
             step = rate * applied * share

@@ -13,6 +13,7 @@ from boxwright.data import Dataset
 from boxwright.engine.batches import Batches
 from boxwright.engine.detector import Detector
 from boxwright.engine.devices import own_generator, pick_device, pick_dtype
+from boxwright.engine.first_stage import read_first_stage
 from boxwright.engine.methods import Model, batches_for, detector_for, objective_for, starting_model
 from boxwright.engine.model_file import FORMAT, Header, read_model, write_model
 from boxwright.engine.recipe import Recipe
@@ -36,9 +37,11 @@ def train(
     device: str | None = None,
     workers: int | None = None,
     force: bool = False,
+    first_stage: Path | None = None,
 ) -> Scores | None:
     """Train into the folder `out`, continuing the run there if it was interrupted.
 
+    With `first_stage`, a finished CenterPoint, only the recipe's second stage is trained.
     Returns the final validation scores, if the dataset has a validation split.
     """
     run, target = RunFolder(out), pick_device(device)
@@ -47,11 +50,12 @@ def train(
     validation = validation_split(data, recipe, dataset)
     digest = frames_digest(dataset)
     fields = dataset.point_fields if recipe.sensor == "lidar" else ()
-    header = Header(FORMAT, recipe, recipe.model.classes, fields, seed, digest)
+    weights, start = read_first_stage(first_stage, recipe, fields)
+    header = Header(FORMAT, recipe, recipe.model.classes, fields, seed, digest, start)
 
     with run.claimed():
-        model, state = _resume(run, header, force) or (_fresh_model(header, dataset), {})
-        batches = batches_for(recipe, dataset, seed)
+        model, state = _resume(run, header, force) or (_fresh_model(header, dataset, weights), {})
+        batches = batches_for(recipe, dataset, seed, target)
         dtype = pick_dtype(recipe.train.precision, target)
         step = TrainStep(objective_for(model.to(target), recipe, dtype), recipe.train, len(batches))
         for name, value in state.items():
@@ -65,10 +69,12 @@ def train(
         return trainer.fit(workers)
 
 
-def _fresh_model(header: Header, dataset: Dataset) -> Model:
+def _fresh_model(header: Header, dataset: Dataset, weights: dict[str, Tensor]) -> Model:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(header.seed)
-        return starting_model(header.recipe, dataset, header.seed)
+        model = starting_model(header.recipe, dataset, header.seed)
+    model.load_state_dict(weights, strict=False)
+    return model
 
 
 def _resume(run: RunFolder, header: Header, force: bool) -> tuple[Model, dict[str, Tensor]] | None:
@@ -78,7 +84,7 @@ def _resume(run: RunFolder, header: Header, force: bool) -> tuple[Model, dict[st
     try:
         saved, model, state = read_model(run.checkpoint)
         fields = (name for name in header.__struct_fields__ if name != "format")
-        changed = [name for name in fields if getattr(saved, name) != getattr(header, name)]
+        changed = [n.replace("_", " ") for n in fields if getattr(saved, n) != getattr(header, n)]
         require(
             not changed,
             f"{run.path}: holds an unfinished run that differs in its {' and '.join(changed)}",
@@ -125,8 +131,10 @@ class _Trainer:
             own_generator(self.device) as generator,
         ):
             for done, batch in enumerate(progress(stream, "Training", total, start), start + 1):
-                if self.model.training and done > config.batch_norm_until * total:
-                    self.model.eval()
+                if self.step.objective.advance(config, done / total):
+                    if figures:  # the next ones may have other names
+                        self._log(board, figures, done - 1)
+                        figures.clear()
                     advance = replayed(self.step, self.device)  # the old graphs no longer apply
                 # Dropout and noise, like the batches, depend only on the seed and the step.
                 generator.manual_seed((self.header.seed + (done << 20) + done) % 2**63)

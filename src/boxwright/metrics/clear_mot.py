@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwright.geometry import Array
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 
 _UNPAIRED = 1e4  # above any sum of distances, so that the number of pairs comes first
 

@@ -7,7 +7,8 @@ evaluator's 41 rematches then walks that short list and not the frames.
 import numpy as np
 
 from boxwright.geometry import Array
-from boxwright.ops.cpu import box_iou, kernel, load_box
+from boxwright.ops.cpu.boxes import box_iou, load_box
+from boxwright.ops.cpu.compiling import kernel
 
 SKIPPED, COUNTED, NEUTRAL = -1, 0, 1
 SLOTS = 41

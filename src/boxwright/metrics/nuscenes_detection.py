@@ -9,7 +9,7 @@ from boxwright.data.nuscenes.dataset import Listing, NuScenesDataset
 from boxwright.data.nuscenes.results import MAX_BOXES
 from boxwright.geometry import Array, Boxes
 from boxwright.metrics.nuscenes_filter import class_ranges, counted
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 
 DISTANCES = (0.5, 1.0, 2.0, 4.0)
 ERRORS = ("trans_err", "scale_err", "orient_err", "vel_err", "attr_err")

@@ -70,7 +70,7 @@ class Backbone(nn.Module):
                 **config.options,
             )
         except Exception as error:  # the hub's client and the file readers each have their own
-            reason = str(error).partition("\n")[0]
+            reason = str(error).partition("\n")[0].rstrip(". ")
             raise InputError(
                 f"could not load pretrained weights for {config.name}: {reason}. Give a local file "
                 "as model.backbone.weights, or set model.backbone.pretrained=false"

@@ -2,7 +2,7 @@
 
 import copy
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -99,6 +99,34 @@ def norm_as_affine(
             norm.running_var.lerp_(variance * (count / (count - 1).clamp(min=1)), rate)
     scale = norm.weight * (variance + norm.eps).rsqrt()
     return scale, norm.bias - mean * scale
+
+
+def norm_rows(norm: nn.BatchNorm1d, x: Tensor, count: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`norm(x + bias)` for (N, C) rows of which `count` are real. The others must be 0."""
+    moments = None
+    if norm.training:
+        total, squares = _RowMoments.apply(x)
+        if bias is not None:
+            total, squares = total + count * bias, squares + bias * (2 * total + count * bias)
+        moments = count, total, squares
+    scale, shift = norm_as_affine(norm, moments)
+    shift = shift if bias is None else shift + bias * scale
+    return torch.addcmul(shift.to(x.dtype), x, scale.to(x.dtype))
+
+
+class _RowMoments(torch.autograd.Function):
+    """Each column's sum and sum of squares, with a backward of one pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(x)
+        wide = torch.promote_types(x.dtype, torch.float32)
+        return x.sum(0, dtype=wide), x.square().sum(0, dtype=wide)
+
+    @staticmethod
+    def backward(ctx: Any, by_sums: Tensor, by_squares: Tensor) -> Tensor:
+        (x,) = ctx.saved_tensors
+        return torch.addcmul(by_sums.to(x.dtype), x, (2 * by_squares).to(x.dtype))
 
 
 def without_autocast(like: Tensor) -> AbstractContextManager[object]:

@@ -201,3 +201,20 @@ def image_tap(u: Real, v: Real, rows: Real, columns: Real, corner: Real) -> Real
 def tap_position(row: Real, column: Real, tap: Real, down: Real, right: Real) -> Real:
     """The x and y that one of a 3×3 kernel's taps reads for a pixel, once it is shifted."""
     return (column + tap % 3 - 1) + right, (row + tap // 3 - 1) + down
+
+
+@register_jitable
+def reached(place: Real, tap: Real, stride: Real, padding: Real, size: Real) -> Real:
+    """Along one axis: the output whose window has this input at this tap, and whether one has."""
+    shifted = place + padding - tap
+    out = shifted // stride
+    return out, (shifted >= 0) & (out * stride == shifted) & (out < size)
+
+
+@register_jitable
+def bit_count(word: Real, lowest: Real) -> Real:
+    """How many bits of a 32-bit word, held in 64, are set from bit `lowest` upwards."""
+    bits = (word & 0xFFFFFFFF) >> lowest
+    bits = bits - ((bits >> 1) & 0x55555555)
+    bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
+    return (((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24) & 0xFF

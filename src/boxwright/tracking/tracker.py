@@ -8,7 +8,7 @@ import numpy as np
 
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 
 
 class Gate(NamedTuple):

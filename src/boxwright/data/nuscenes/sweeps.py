@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from boxwright.geometry import Array
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 
 _NEAR = 1.0  # metres in x and y: the vehicle's own roof
 

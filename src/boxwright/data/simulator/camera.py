@@ -10,7 +10,7 @@ from boxwright.data.simulator.rays import Hits, Parts, cast
 from boxwright.data.simulator.shapes import BLOCK, POST, WHEEL
 from boxwright.data.simulator.street import Street
 from boxwright.geometry import Array, Camera, corners
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 
 _SUN = np.array([0.48, 0.32, 0.82])
 _SKY, _FRONT, _BACK = (0.72, 0.8, 0.9), (1.0, 1.0, 0.75), (0.9, 0.05, 0.05)

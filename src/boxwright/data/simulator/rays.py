@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwright.data.simulator.shapes import BLOCK, ELLIPSOID, WHEEL, Thing
 from boxwright.geometry import Array
-from boxwright.ops.cpu import kernel
+from boxwright.ops.cpu.compiling import kernel
 
 
 class Parts(NamedTuple):

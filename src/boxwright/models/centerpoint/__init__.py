@@ -1,1 +1,1 @@
-"""CenterPoint on pillars. Start at `model.py`; `config.py` can be imported without PyTorch."""
+"""CenterPoint. Start at `model.py`; `config.py` can be imported without PyTorch."""

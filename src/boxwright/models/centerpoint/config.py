@@ -21,7 +21,14 @@ from boxwright.settings import (
 
 Range = tuple[Real, Real, Real, Real, Real, Real]
 
-MAX_PILLARS = 4096 * 4096
+MAX_PILLARS, MAX_VOXELS = 4096 * 4096, 2**30
+_MIN_LAYERS = 24  # of voxels, for one to be left after the backbone's four halvings
+
+
+class VoxelConfig(Settings, frozen=True):
+    height: NonNegative = 0.0  # 0 keeps whole pillars
+    channels: tuple[Size, Size, Size, Size, Size] = (16, 32, 64, 128, 128)
+    residual: bool = True
 
 
 class NeckConfig(Settings, frozen=True):
@@ -37,6 +44,10 @@ class LossConfig(Settings, frozen=True):
     peak_overlap: Share = 0.1
     min_radius: Count = 2
     box_radius: Annotated[float, Meta(ge=0, le=3)] = 0.0
+    iou_weight: NonNegative = 0.0
+    diou_weight: NonNegative = 0.0
+    direction_weight: NonNegative = 0.0
+    iou_score_weight: NonNegative = 0.0
 
 
 class DecodeConfig(Settings, frozen=True):
@@ -47,6 +58,14 @@ class DecodeConfig(Settings, frozen=True):
     nms_iou: Share = 0.2
     nms_radii: tuple[NonNegative, ...] = ()
     centre_range: Range = (-1e4, -1e4, -1e4, 1e4, 1e4, 1e4)
+    iou_share: Share = 0.5
+
+
+class SecondStageConfig(Settings, frozen=True):
+    enabled: bool = False
+    channels: Size = 256
+    samples: Annotated[int, Meta(ge=2, le=4096)] = 128
+    dropout: Share = 0.3
 
 
 class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", tag="centerpoint"):
@@ -56,6 +75,8 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
     stride: Size = 4
     field_units: tuple[Positive, ...] = ()
     encoder_channels: Sizes = (32, 64)
+    voxels: VoxelConfig = VoxelConfig()
+    head: Literal["branches", "linear"] = "branches"
     head_channels: Size = 64
     box_gain: Positive = 1.0
     velocity: bool = True
@@ -63,6 +84,7 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
     neck: NeckConfig = NeckConfig()
     loss: LossConfig = LossConfig()
     decode: DecodeConfig = DecodeConfig()
+    second_stage: SecondStageConfig = SecondStageConfig()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -76,6 +98,23 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
     def map_grid(self) -> Grid:
         return Grid.spanning(self.point_range, self.pillar_size * self.stride)
 
+    @property
+    def encoder_stride(self) -> int:
+        return 8 if self.voxels.height else 1
+
+    @property
+    def voxel_layers(self) -> int:
+        return round((self.point_range[5] - self.point_range[2]) / self.voxels.height)
+
+    def point_units(self, fields: int) -> list[float]:
+        """What the first layer divides each field by.
+
+        In metres, x and y would drown the other inputs, and training would begin by undoing that.
+        The layer can express the same functions either way.
+        """
+        (rows, columns), half = self.pillar_grid.shape, self.pillar_size / 2
+        return [columns * half, rows * half, 1.0, *self.field_units, *[1.0] * fields][:fields]
+
     def __post_init__(self) -> None:
         names, neck = [name.casefold() for name in self.classes], self.neck
         require(len(set(names)) == len(names), "model.groups names a class twice")
@@ -84,7 +123,7 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
             "model.neck.channels, strides and depths need one entry for each block",
         )
         for block in range(len(neck.strides)):
-            stride = math.prod(neck.strides[: block + 1])
+            stride = self.encoder_stride * math.prod(neck.strides[: block + 1])
             require(
                 math.lcm(stride, self.stride) == max(stride, self.stride),
                 f"model.stride ({self.stride}) cannot be reached from the stride of {stride} "
@@ -94,7 +133,22 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
             self.decode.nms != "circle" or len(self.decode.nms_radii) == len(self.groups),
             f"model.decode.nms_radii needs a radius for each of the {len(self.groups)} groups",
         )
-        self._check_grid(math.lcm(math.prod(neck.strides), self.stride))
+        self._check_grid(math.lcm(self.encoder_stride * math.prod(neck.strides), self.stride))
+        if self.voxels.height:
+            self._check_layers()
+
+    def _check_layers(self) -> None:
+        extent, height = self.point_range[5] - self.point_range[2], self.voxels.height
+        require(
+            math.prod(self.pillar_grid.shape) * extent <= MAX_VOXELS * height,
+            f"model.point_range, pillar_size and voxels.height give over {MAX_VOXELS:,} voxels",
+        )
+        require(
+            self.voxel_layers >= _MIN_LAYERS
+            and abs(math.remainder(extent, height)) < 1e-4 * height,
+            f"model.point_range spans {extent:g} m in z, which model.voxels.height ({height:g}) "
+            f"must divide into {_MIN_LAYERS} or more whole layers",
+        )
 
     def _check_grid(self, stride: int) -> None:
         low, high, step = self.point_range[:3], self.point_range[3:], self.pillar_size * stride

@@ -6,6 +6,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
+from boxwright.models.box_losses import corrected_score
 from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.config import DecodeConfig
 from boxwright.models.detections import Detections
@@ -39,12 +40,18 @@ class Decoder(nn.Module):
         maps = logits.flatten(2).index_select(1, self.members.ravel()).unflatten(1, (groups, size))
         best, cells = maps.amax(2).topk(min(config.candidates, maps.shape[3]))
         scores = best.float().sigmoid()
-        boxes = self.coder.decode(cells, codes_at(cells).float())
+        codes, confident = codes_at(cells).float(), scores > config.min_score
+        if self.coder.iou:
+            guesses = codes[..., self.coder.parts["iou"].start]
+            scores, order = corrected_score(scores, guesses, config.iou_share).topk(cells.shape[2])
+            cells, confident = cells.gather(2, order), confident.gather(2, order)
+            codes = codes.gather(2, order[..., None].expand_as(codes))
+        boxes = self.coder.decode(cells, codes)
         centres = boxes[..., :3]
         in_range = ((centres >= self.bounds[:3]) & (centres <= self.bounds[3:])).all(-1)
         kept = suppress(
             boxes.flatten(0, 1).contiguous(),
-            (in_range & (scores > config.min_score)).flatten(0, 1).contiguous(),
+            (in_range & confident).flatten(0, 1).contiguous(),
             self.limits.repeat(frames),
             config.keep,
             circle=config.nms == "circle",

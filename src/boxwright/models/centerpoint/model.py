@@ -8,51 +8,95 @@ from torch import Tensor, nn
 from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.decoder import Decoder
+from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.loss import Criterion
-from boxwright.models.centerpoint.network import CenterHead, Neck, PillarEncoder
+from boxwright.models.centerpoint.network import CenterHead, LinearHead, Neck
+from boxwright.models.centerpoint.pillars import PillarEncoder
+from boxwright.models.centerpoint.second_stage import SecondStage
+from boxwright.models.centerpoint.voxels import VoxelBackbone
 from boxwright.models.detections import Detections
 from boxwright.ops.pillars import group_points
 
 
 class CenterPoint(nn.Module):
-    """Points are (B, N, point_fields) float32, padded with NaN. No method waits for the host.
+    """Points are (B, N, point_fields) float32, padded with NaN.
 
     `dtype` is the type that the convolutions run in. Weights, losses and boxes stay float32.
+    No method waits for the host, provided that a voxel model is given its `room`.
     """
 
     def __init__(self, config: CenterPointConfig, point_fields: int) -> None:
         super().__init__()
-        self.config, sizes = config, [len(group) for group in config.groups]
-        coder = Coder(config.map_grid, config.velocity, config.double_angle)
-        self.encoder = PillarEncoder(
-            point_fields, config.encoder_channels, config.pillar_grid, config.field_units
+        self.config, sizes, loss = config, [len(group) for group in config.groups], config.loss
+        options = config.double_angle, loss.direction_weight > 0, loss.iou_score_weight > 0
+        self.coder = coder = Coder(config.map_grid, config.velocity, *options)
+        self.encoder = (VoxelBackbone if config.voxels.height else PillarEncoder)(
+            point_fields, config
         )
-        self.neck = Neck(self.encoder.out_channels, config.neck, config.stride)
-        self.head = CenterHead(
-            self.neck.out_channels, config.head_channels, sizes, coder.widths, config.box_gain
+        self.neck = Neck(
+            self.encoder.out_channels, config.neck, config.stride, config.encoder_stride
         )
-        self.criterion = Criterion(sizes, coder, config.loss)
+        width = self.neck.out_channels
+        self.head = (
+            CenterHead(width, config.head_channels, sizes, coder.widths, config.box_gain)
+            if config.head == "branches"
+            else LinearHead(width, sizes, coder.widths)
+        )
+        self.criterion = Criterion(sizes, coder, loss)
         self.decoder = Decoder(sizes, coder, config.decode)
+        second = config.second_stage
+        self.second_stage = SecondStage(width, coder.grid, second) if second.enabled else None
 
-    def forward(self, points: Tensor, dtype: torch.dtype = torch.float32) -> Detections:
-        """A frame with no point in range has no boxes."""
-        logits, shared, cells = self.maps(points, dtype)
-        found = self.decoder(logits, partial(self.head.boxes, shared))
-        seen = (cells >= 0).any(1, keepdim=True)
-        return found._replace(labels=torch.where(seen, found.labels, -1))
+    def forward(
+        self,
+        points: Tensor,
+        dtype: torch.dtype = torch.float32,
+        room: int | None = None,
+        flip: FlipTest | None = None,
+    ) -> Detections:
+        """A frame with no point in range has no boxes. With `flip`, `points` are its `views`."""
+        found, features = self.proposals(points, dtype, room, flip)
+        return found if self.second_stage is None else self.second_stage(features, found)
+
+    def proposals(
+        self, points: Tensor, dtype: torch.dtype, room: int | None, flip: FlipTest | None = None
+    ) -> tuple[Detections, Tensor]:
+        """The first stage's boxes, and the features that it found them in."""
+        features, seen = self.features(points, dtype, room)
+        logits, shared = self.head(features)
+        codes_at = partial(self.head.boxes, shared)
+        if flip:
+            logits, codes_at = flip.logits(logits), partial(flip.codes, codes_at)
+        found, frames = self.decoder(logits, codes_at), len(logits)
+        labels = torch.where(seen[:frames, None], found.labels, -1)
+        return found._replace(labels=labels), features[:frames]
 
     def losses(
-        self, points: Tensor, boxes: Tensor, labels: Tensor, dtype: torch.dtype = torch.float32
+        self,
+        points: Tensor,
+        boxes: Tensor,
+        labels: Tensor,
+        dtype: torch.dtype = torch.float32,
+        room: int | None = None,
+        heat_only: bool = False,
     ) -> dict[str, Tensor]:
-        """Named scalars to be summed. `boxes` are (B, M, 9); `labels` (B, M), padded with -1."""
+        """The first stage's named scalars, to be summed.
+
+        `boxes` are (B, M, 9), and `labels` (B, M) are padded with -1.
+        """
         targets = self.criterion.targets(boxes, labels)
-        logits, shared, _ = self.maps(points, dtype)
+        logits, shared = self.head(self.features(points, dtype, room)[0])
         cells = targets.cells.flatten(1)[:, None].expand(-1, len(self.config.groups), -1)
-        codes = self.head.boxes(shared, cells)
+        codes = None if heat_only else self.head.boxes(shared, cells)
         return {name: term.sum() for name, term in self.criterion(logits, codes, targets).items()}
 
-    def maps(self, points: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-        """The heat logits, the head's shared features, and each point's pillar."""
-        cells, features = group_points(points, self.config.pillar_grid)
-        logits, shared = self.head(self.neck(self.encoder(cells, features, dtype)))
-        return logits, shared, cells
+    def features(
+        self, points: Tensor, dtype: torch.dtype, room: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The neck's output, and whether each frame has a point in range."""
+        if isinstance(self.encoder, VoxelBackbone):
+            maps, seen = self.encoder(points, dtype, room)
+        else:
+            cells, features = group_points(points, self.config.pillar_grid)
+            maps, seen = self.encoder(cells, features, dtype), (cells >= 0).any(1)
+        return self.neck(maps), seen

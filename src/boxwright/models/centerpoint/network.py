@@ -1,6 +1,5 @@
-"""The pillar encoder, the neck and the head."""
+"""The neck and the heads."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -8,101 +7,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxwright.geometry import Grid
 from boxwright.models.centerpoint.config import NeckConfig
 from boxwright.models.heatmap import HEAT_BIAS
-from boxwright.models.layers import ConvNorm, norm_as_affine, without_autocast
+from boxwright.models.layers import ConvNorm, without_autocast
 from boxwright.models.sparse_branches import SparseBranches
-from boxwright.ops.pillars import pool_max
 
-_EPS, _MOMENTUM = 1e-3, 0.01  # of the norms before the head
-
-
-class PointLayer(nn.Module):
-    """A linear layer and batch norm as one product.
-
-    The input's channels are followed by one that is 1 for a point and 0 for padding, and then by
-    any number of zeros. That channel counts the points, and carries the shift. The weights apply
-    to the inputs as measured in `units`.
-    """
-
-    units: Tensor
-
-    def __init__(self, units: Sequence[float], outputs: int) -> None:
-        super().__init__()
-        self.register_buffer("units", torch.tensor(units))
-        self.linear = nn.Linear(len(units), outputs, bias=False)
-        self.norm = nn.BatchNorm1d(outputs, _EPS, _MOMENTUM)
-
-    def forward(self, x: Tensor) -> Tensor:
-        weight, inputs, moments = self.linear.weight / self.units, len(self.units), None
-        # In chunks, the long sums over points run in parallel and are finished in float32.
-        chunks = x.unflatten(0, (math.gcd(len(x), 128), -1))
-        if self.training:
-            gram = (chunks.mT @ chunks).sum(0, dtype=weight.dtype)
-            squares = (weight @ gram[:inputs, :inputs] * weight).sum(1)
-            moments = gram[inputs, inputs], weight @ gram[inputs, :inputs], squares
-        scale, shift = norm_as_affine(self.norm, moments)
-        folded = torch.cat([weight.T * scale, shift[None]]).to(x.dtype)
-        folded = functional.pad(folded, (0, 0, 0, x.shape[1] - inputs - 1))
-        return torch.bmm(chunks, folded.expand(len(chunks), -1, -1)).flatten(0, 1)
-
-
-class PillarEncoder(nn.Module):
-    """Point features -> a bird's-eye map. Every point counts, however full its pillar is."""
-
-    def __init__(
-        self, point_fields: int, channels: Sequence[int], grid: Grid, units: Sequence[float] = ()
-    ) -> None:
-        """`units` are the usual sizes of the fields after x, y and z. Any left out is 1."""
-        super().__init__()
-        # In metres, x and y would drown the offsets, which are hundreds of times smaller, and
-        # training would begin by undoing that. The layer can express the same functions either way.
-        (rows, columns), (dx, dy, _) = grid.shape, grid.cell
-        fields = [columns * dx / 2, rows * dy / 2, 1.0, *units, *[1.0] * point_fields]
-        units = fields[:point_fields] + [dx, dy, 1.0] * 2
-        later = ([1.0] * 2 * width for width in channels)
-        self.layers = nn.ModuleList(map(PointLayer, [units, *later], channels))
-        self.shape, self.out_channels = grid.shape, channels[-1]
-
-    def forward(self, cells: Tensor, features: Tensor, dtype: torch.dtype) -> Tensor:
-        """The results of `group_points` -> (B, C, rows, columns) in `dtype`.
-
-        The first layer always runs in float32: bfloat16 would round positions by up to 25 cm.
-        """
-        frames, cell_count = len(cells), len(cells) * math.prod(self.shape)
-        cells, features = cells.ravel(), features.flatten(0, 1)
-        with without_autocast(features):
-            values = self.layers[0](features)
-            for layer in self.layers[1:]:
-                real = features[:, -1:].to(dtype)
-                # Padding reads scattered rows, so that its zero gradients do not queue for one.
-                scattered = torch.arange(len(cells), device=cells.device) % cell_count
-                pooled = pool_max(values.to(features.dtype), cells, cell_count)
-                shared = pooled.index_select(0, torch.where(cells >= 0, cells, scattered))
-                # Eight more channels keep the rows aligned for tensor cores.
-                parts = (
-                    values.to(dtype).relu(),
-                    shared.to(dtype) * real,
-                    functional.pad(real, (0, 7)),
-                )
-                values = layer(torch.cat(parts, dim=1))
-        pillars = pool_max(values.to(dtype), cells, cell_count)
-        return pillars.view(frames, *self.shape, -1).permute(0, 3, 1, 2)
+EPS, MOMENTUM = 1e-3, 0.01  # of the norms before the head
 
 
 class Neck(nn.Module):
     """Blocks at growing strides, each resampled to `stride`, and concatenated."""
 
-    def __init__(self, inputs: int, config: NeckConfig, stride: int) -> None:
+    def __init__(self, inputs: int, config: NeckConfig, stride: int, reached: int = 1) -> None:
+        """`reached` is the stride that the input already has."""
         super().__init__()
         self.blocks, self.resamplers = nn.ModuleList(), nn.ModuleList()
         self.out_channels = len(config.channels) * config.resampled_channels
 
         def layer(inputs: int, outputs: int, kernel: int, step: int, up: bool = False) -> ConvNorm:
-            return ConvNorm(inputs, outputs, kernel, step, up=up, eps=_EPS, momentum=_MOMENTUM)
+            return ConvNorm(inputs, outputs, kernel, step, up=up, eps=EPS, momentum=MOMENTUM)
 
-        reached, widths = 1, pairwise((inputs, *config.channels))
+        widths = pairwise((inputs, *config.channels))
         for (before, width), step, depth in zip(widths, config.strides, config.depths, strict=True):
             body = (layer(width, width, 3, 1) for _ in range(depth))
             self.blocks.append(nn.Sequential(layer(before, width, 3, step), *body))
@@ -155,6 +80,42 @@ class CenterHead(nn.Module):
         logits = functional.conv2d(hidden, weight, padding=1)
         assert self.heat.bias is not None
         return logits.contiguous() + self.heat.bias[:, None, None], shared
+
+    def offset_weights(self) -> list[Tensor]:
+        """Views of the weights that only the offset depends on."""
+        groups, _, _, channels = self.boxes.weight.shape
+        hidden = self.boxes.hidden.unflatten(0, (groups, -1))
+        return [hidden[:, :channels], self.boxes.weight[:, :2]]
+
+
+class LinearHead(nn.Module):
+    """The authors' head for KITTI: 1×1 convolutions on the neck's output. Used as `CenterHead`."""
+
+    def __init__(self, inputs: int, group_sizes: Sequence[int], widths: Sequence[int]) -> None:
+        super().__init__()
+        self.heat = nn.Linear(inputs, sum(group_sizes))
+        nn.init.constant_(self.heat.bias, -4.595)  # a probability of 0.01
+        self.weight = nn.Parameter(torch.randn(len(group_sizes), sum(widths), inputs) * 0.001)
+        self.bias = nn.Parameter(torch.zeros(len(group_sizes), sum(widths)))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        logits = functional.linear(x.permute(0, 2, 3, 1), self.heat.weight.to(x.dtype))
+        return (logits + self.heat.bias).permute(0, 3, 1, 2).contiguous(), x
+
+    def boxes(self, shared: Tensor, cells: Tensor) -> Tensor:
+        with without_autocast(shared):
+            return read_cells(shared, cells).float() @ self.weight.mT + self.bias[:, None]
+
+    def offset_weights(self) -> list[Tensor]:
+        return [self.weight[:, :2]]
+
+
+def read_cells(maps: Tensor, cells: Tensor) -> Tensor:
+    """(B, C, H, W) maps at flat (B, ...) cells -> (B, ..., C)."""
+    frames, channels, rows, columns = maps.shape
+    first = torch.arange(frames, device=cells.device)[:, None] * (rows * columns)
+    table = maps.permute(0, 2, 3, 1).reshape(-1, channels)
+    return table.index_select(0, (first + cells.flatten(1)).ravel()).view(*cells.shape, channels)
 
 
 def group_membership(group_sizes: Sequence[int]) -> Tensor:

@@ -7,15 +7,19 @@ that change from call to call are not specialised on, so that each kernel compil
 from boxwright.ops.gpu.aggregation import aggregate, aggregate_gradient
 from boxwright.ops.gpu.assignment import assign
 from boxwright.ops.gpu.boxes import iou_aligned, iou_gradients, iou_pairwise, points_in_boxes
+from boxwright.ops.gpu.convolution import convolve_sites, convolve_sites_gradient
 from boxwright.ops.gpu.deformable import deform_columns, deform_gradient
 from boxwright.ops.gpu.nms import suppress
 from boxwright.ops.gpu.peaks import draw_peaks
 from boxwright.ops.gpu.pillars import group_points, pool_max, pool_max_gradient
+from boxwright.ops.gpu.sites import link_sites, mark_sites, rank_sites, voxel_keys, voxel_means
 
 __all__ = [
     "aggregate",
     "aggregate_gradient",
     "assign",
+    "convolve_sites",
+    "convolve_sites_gradient",
     "deform_columns",
     "deform_gradient",
     "draw_peaks",
@@ -23,8 +27,13 @@ __all__ = [
     "iou_aligned",
     "iou_gradients",
     "iou_pairwise",
+    "link_sites",
+    "mark_sites",
     "points_in_boxes",
     "pool_max",
     "pool_max_gradient",
+    "rank_sites",
     "suppress",
+    "voxel_keys",
+    "voxel_means",
 ]

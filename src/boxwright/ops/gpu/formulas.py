@@ -21,6 +21,7 @@ iou, iou_gradient = _scope["iou"], _scope["iou_gradient"]
 make_box, gaussian = _scope["make_box"], _scope["gaussian"]
 in_image, bilinear_tap = _scope["in_image"], _scope["bilinear_tap"]
 image_tap, tap_position = _scope["image_tap"], _scope["tap_position"]
+reached, bit_count = _scope["reached"], _scope["bit_count"]
 
 
 @triton.jit

@@ -1,0 +1,80 @@
+"""The pillar encoder."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from boxwright.models.centerpoint.config import CenterPointConfig
+from boxwright.models.centerpoint.network import EPS, MOMENTUM
+from boxwright.models.layers import norm_as_affine, without_autocast
+from boxwright.ops.pillars import pool_max
+
+
+class PointLayer(nn.Module):
+    """A linear layer and batch norm as one product.
+
+    The input's channels are followed by one that is 1 for a point and 0 for padding, and then by
+    any number of zeros. That channel counts the points, and carries the shift. The weights apply
+    to the inputs as measured in `units`.
+    """
+
+    units: Tensor
+
+    def __init__(self, units: Sequence[float], outputs: int) -> None:
+        super().__init__()
+        self.register_buffer("units", torch.tensor(units))
+        self.linear = nn.Linear(len(units), outputs, bias=False)
+        self.norm = nn.BatchNorm1d(outputs, EPS, MOMENTUM)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, inputs, moments = self.linear.weight / self.units, len(self.units), None
+        # In chunks, the long sums over points run in parallel and are finished in float32.
+        chunks = x.unflatten(0, (math.gcd(len(x), 128), -1))
+        if self.training:
+            gram = (chunks.mT @ chunks).sum(0, dtype=weight.dtype)
+            squares = (weight @ gram[:inputs, :inputs] * weight).sum(1)
+            moments = gram[inputs, inputs], weight @ gram[inputs, :inputs], squares
+        scale, shift = norm_as_affine(self.norm, moments)
+        folded = torch.cat([weight.T * scale, shift[None]]).to(x.dtype)
+        folded = functional.pad(folded, (0, 0, 0, x.shape[1] - inputs - 1))
+        return torch.bmm(chunks, folded.expand(len(chunks), -1, -1)).flatten(0, 1)
+
+
+class PillarEncoder(nn.Module):
+    """Point features -> a bird's-eye map. Every point counts, however full its pillar is."""
+
+    def __init__(self, point_fields: int, config: CenterPointConfig) -> None:
+        super().__init__()
+        grid, channels = config.pillar_grid, config.encoder_channels
+        units = config.point_units(point_fields) + [*grid.cell[:2], 1.0] * 2
+        later = ([1.0] * 2 * width for width in channels)
+        self.layers = nn.ModuleList(map(PointLayer, [units, *later], channels))
+        self.shape, self.out_channels = grid.shape, channels[-1]
+
+    def forward(self, cells: Tensor, features: Tensor, dtype: torch.dtype) -> Tensor:
+        """The results of `group_points` -> (B, C, rows, columns) in `dtype`.
+
+        The first layer always runs in float32: bfloat16 would round positions by up to 25 cm.
+        """
+        frames, cell_count = len(cells), len(cells) * math.prod(self.shape)
+        cells, features = cells.ravel(), features.flatten(0, 1)
+        with without_autocast(features):
+            values = self.layers[0](features)
+            for layer in self.layers[1:]:
+                real = features[:, -1:].to(dtype)
+                # Padding reads scattered rows, so that its zero gradients do not queue for one.
+                scattered = torch.arange(len(cells), device=cells.device) % cell_count
+                pooled = pool_max(values.to(features.dtype), cells, cell_count)
+                shared = pooled.index_select(0, torch.where(cells >= 0, cells, scattered))
+                # Eight more channels keep the rows aligned for tensor cores.
+                parts = (
+                    values.to(dtype).relu(),
+                    shared.to(dtype) * real,
+                    functional.pad(real, (0, 7)),
+                )
+                values = layer(torch.cat(parts, dim=1))
+        pillars = pool_max(values.to(dtype), cells, cell_count)
+        return pillars.view(frames, *self.shape, -1).permute(0, 3, 1, 2)

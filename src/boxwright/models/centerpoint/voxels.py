@@ -1,0 +1,125 @@
+"""The voxel backbone: sparse 3D convolutions from points to a bird's-eye map at stride 8."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from boxwright.models.centerpoint.config import CenterPointConfig
+from boxwright.models.centerpoint.network import EPS, MOMENTUM
+from boxwright.models.layers import norm_as_affine, norm_rows, without_autocast
+from boxwright.ops import dispatch
+from boxwright.ops.convolution import sparse_conv, sparse_conv_relu
+from boxwright.ops.sites import Links, Sites, Window, strided, submanifold
+from boxwright.ops.voxels import voxelize
+
+# The axes are y, x and z. Each window leads from one level of sites to the next.
+_HALVE = Window((3, 3, 3), (2, 2, 2), (1, 1, 1))
+WINDOWS = (_HALVE, _HALVE, _HALVE._replace(padding=(1, 1, 0)), Window((1, 1, 3), (1, 1, 2)))
+# Each level's rows for a room of 1, in about the proportions that real scans fill them.
+_SHARES = (1, 1.5, 1, 0.5, 0.5)
+
+
+class SparseLayer(nn.Module):
+    """Sparse convolution, batch norm, an optional skip connection, and ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, taps: int = 27, bias: bool = False) -> None:
+        super().__init__()
+        bound = (taps * inputs) ** -0.5
+        self.weight = nn.Parameter(torch.empty(taps, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+        self.norm: nn.BatchNorm1d | None = nn.BatchNorm1d(outputs, EPS, MOMENTUM)
+
+    def forward(self, x: Tensor, links: Links, skip: Tensor | None = None) -> Tensor:
+        if self.norm is None:
+            assert self.bias is not None
+            return sparse_conv_relu(x, self.weight, links, self.bias, skip)
+        x = norm_rows(self.norm, sparse_conv(x, self.weight, links), links.outputs, self.bias)
+        return (x if skip is None else x.add_(skip)).relu_()
+
+    def fold(self, dtype: torch.dtype) -> None:
+        assert self.norm is not None
+        scale, shift = norm_as_affine(self.norm, None)
+        shift = shift if self.bias is None else shift + self.bias * scale
+        self.weight, self.bias = (nn.Parameter(t, False) for t in (self.weight * scale, shift))
+        self.norm = None
+
+
+class VoxelBackbone(nn.Module):
+    """Each voxel starts as the mean of all its points.
+
+    With a `room`, every level has a fixed number of rows and nothing waits for the host.
+    `room_needed` gives the least that will do. Without one, the rows are counted as they arise.
+    """
+
+    units: Tensor
+
+    def __init__(self, point_fields: int, config: CenterPointConfig) -> None:
+        super().__init__()
+        self.config, channels = config, config.voxels.channels
+        self.register_buffer("units", torch.tensor(config.point_units(point_fields)))
+        taps = [27, *(math.prod(window.kernel) for window in WINDOWS)]
+        widths = zip(pairwise((point_fields, *channels)), taps, strict=True)
+        self.entries = nn.ModuleList(SparseLayer(*pair, count) for pair, count in widths)
+        residual = config.voxels.residual
+        depths = (4, 4, 4, 4) if residual else (1, 2, 2, 2)
+        self.bodies = nn.ModuleList(
+            nn.ModuleList(SparseLayer(width, width, bias=residual) for _ in range(depth))
+            for width, depth in zip(channels, depths, strict=False)
+        )
+        shape = (1, *config.pillar_grid.shape, config.voxel_layers + 1)
+        for window in WINDOWS:
+            shape = window.shape_after(shape)
+        self.out_channels = shape[3] * channels[-1]
+
+    def forward(
+        self, points: Tensor, dtype: torch.dtype, room: int | None
+    ) -> tuple[Tensor, Tensor]:
+        """(B, N, F) -> the map (B, C, H, W) in `dtype`, and which frames have a point in range.
+
+        The map's channels are each height's in turn. The first layer runs in float32, which
+        positions need, and so do all on a CPU, whose kernel is written for it.
+        """
+        rows = [None if room is None else math.ceil(room * share) for share in _SHARES]
+        sites, x, seen = _voxels(points, self.config, rows[0])
+        with without_autocast(x):
+            links = submanifold(sites)
+            x = self.entries[0](x / self.units, links)
+            x = x.to(dtype) if dispatch.uses_triton(x) else x
+            for level, (window, body) in enumerate(zip(WINDOWS, self.bodies, strict=True)):
+                x = self._body(body, x, submanifold(sites) if level else links)  # type: ignore[arg-type]
+                sites, links = strided(sites, window, rows[level + 1])
+                x = self.entries[level + 1](x, links)
+        return sites.dense(x.to(dtype)).flatten(3).permute(0, 3, 1, 2), seen
+
+    def _body(self, layers: Sequence[nn.Module], x: Tensor, links: Links) -> Tensor:
+        skip = x
+        for number, layer in enumerate(layers):
+            closes_block = self.config.voxels.residual and number % 2
+            x = layer(x, links, skip if closes_block else None)
+            skip = x if closes_block else skip
+        return x
+
+
+def room_needed(points: Tensor, config: CenterPointConfig) -> int:
+    """The least room for these (B, N, F) points. It waits for their device."""
+
+    def counts(sites: Sites) -> Iterator[int]:
+        yield len(sites.keys)
+        for window in WINDOWS:
+            sites, _ = strided(sites, window, linked=False)
+            yield len(sites.keys)
+
+    levels = zip(counts(_voxels(points, config, None)[0]), _SHARES, strict=True)
+    return max(math.ceil(count / share) for count, share in levels)
+
+
+def _voxels(
+    points: Tensor, config: CenterPointConfig, rows: int | None
+) -> tuple[Sites, Tensor, Tensor]:
+    size = config.pillar_size, config.pillar_size, config.voxels.height
+    # The authors' grid has an empty layer on top, which the strided windows reach into.
+    sites, means, owners = voxelize(points, config.point_range, size, rows, spare_layers=1)
+    return sites, means, (owners >= 0).any(1)
