@@ -78,12 +78,12 @@ def training(precision, rng, device):
 def streaming(precision, rng, device):
     """From images on the device to tracked boxes there, with the memory carried on."""
     model, images, matrices, motion = _stream(rng, 1)
-    run = replayed(partial(CameraDetector(model, device, precision).network, True), device)
+    run = CameraDetector(model.config, model, device, precision).run
     inputs, memory = _on(device, images, matrices, *motion), _on(device, *model.blank_memory(1)[0])
 
     @torch.inference_mode()
     def step():
-        memory[:] = run(*inputs, *memory)[2:]
+        memory[:] = run(*inputs, *memory)[9:]
 
     return step
 

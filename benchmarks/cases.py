@@ -1,7 +1,6 @@
 """What is timed. A contender takes a generator and a device, and returns the function to time."""
 
 from functools import partial
-from types import SimpleNamespace
 
 import torch
 
@@ -19,7 +18,7 @@ from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.decoder import Decoder
 from boxwright.models.centerpoint.loss import Criterion
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.ops import formulas
+from boxwright.ops.portable import formulas
 
 NUSCENES = NETWORKS["nuscenes"]
 CODER = Coder(NUSCENES.map_grid, velocity=True)
@@ -35,8 +34,8 @@ def our_training(network, precision, rng, device):
 
 def our_inference(network, precision, rng, device):
     ((points, _),) = workloads.samples(rng, network, 1)
-    fields = tuple("xyzit"[: points.shape[1]])
-    detector = LidarDetector(CenterPoint(NETWORKS[network], len(fields)), fields, device, precision)
+    fields, config = tuple("xyzit"[: points.shape[1]]), NETWORKS[network]
+    detector = LidarDetector(config, CenterPoint(config, len(fields)), fields, device, precision)
     return partial(detector.detect, torch.tensor(points, device=device))
 
 
@@ -127,14 +126,7 @@ def aligned_iou(function, rng, device):
 
 
 def autograd_iou(a, b):
-    """Boxwright's own formula as plain tensor code. Each contender has a process to itself."""
-    formulas.xp = SimpleNamespace(
-        minimum=torch.clamp_max,
-        maximum=torch.clamp_min,
-        abs=torch.abs,
-        cos=torch.cos,
-        sin=torch.sin,
-    )
+    """Boxwright's own formula as plain tensor code."""
     return formulas.iou(*(formulas.make_box(*t.T[:3], t.T[3:6], t.T[6]) for t in (a, b)))
 
 

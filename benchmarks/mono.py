@@ -62,7 +62,7 @@ def our_training(_, precision, rng, device):
 
 def our_inference(_, precision, rng, device):
     images, _, grid, *_ = _batch(rng, device, 1)
-    run = replayed(MonoDetector(_model(), device, precision).network, device)
+    run = MonoDetector((model := _model()).config, model, device, precision).run
     return partial(torch.inference_mode()(run), images, grid)
 
 

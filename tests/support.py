@@ -13,6 +13,8 @@ from torch import nn
 
 import boxwright as bw
 from boxwright.engine.camera_inputs import standardising
+from boxwright.engine.methods import empty_model
+from boxwright.engine.model_file import FORMAT, Header, write_model
 from boxwright.engine.recipe import load_recipe
 from boxwright.geometry import rotation_z
 from boxwright.models.centerpoint.config import (
@@ -217,3 +219,21 @@ def assert_same_figures(ours, theirs, tolerance=1e-6):
             np.testing.assert_allclose(ours[key], value, rtol=0, atol=tolerance, err_msg=key)
         else:
             assert ours[key] == value, key
+
+
+def assert_same_rows(ours, theirs, tolerance):
+    """Each of their rows is among ours. Near-equal scores may come in either order."""
+    gaps = abs(np.asarray(ours) - np.asarray(theirs)[:, None]).max(2, initial=0)
+    assert gaps.min(1, initial=np.inf).max(initial=0) < tolerance
+
+
+def saved_model(folder, recipe, changes, fields=0):
+    """A model file of seeded weights whose outputs vary from place to place."""
+    recipe, names = load_recipe(recipe, changes), ("x", "y", "z", "intensity", "age")[:fields]
+    torch.manual_seed(0)
+    model, path = empty_model(recipe, names), folder / "model.safetensors"
+    for name, weights in model.named_parameters():
+        if weights.ndim > 1 and "anchors" not in name:
+            weights.data += torch.randn_like(weights) / weights[0].numel() ** 0.5 / 2
+    write_model(path, Header(FORMAT, recipe, recipe.model.classes, names, 0, ""), model)
+    return path

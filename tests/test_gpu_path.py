@@ -262,7 +262,10 @@ def test_the_replayed_voxel_training_step_learns_without_waiting(dtype, rng):
 def test_two_voxel_stages_on_a_gpu_give_the_cpus_scores(rng, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = CenterPoint(TWO_STAGES, 5)
-    cpu, gpu = (LidarDetector(model, (*"xyzit",), d, "float32", flip=True) for d in ("cpu", "cuda"))
+    cpu, gpu = (
+        LidarDetector(model.config, model, (*"xyzit",), d, "float32", flip=True)
+        for d in ("cpu", "cuda")
+    )
     for count in 600, 600, 600, 9000, 0:
         points = random_batch(rng, points=count)[0][1]
         assert gpu.detect(points).scores[:1] == pytest.approx(cpu.detect(points).scores[:1], 1e-2)
@@ -272,7 +275,10 @@ def test_two_voxel_stages_on_a_gpu_give_the_cpus_scores(rng, monkeypatch):
 def test_streaming_on_a_gpu_gives_the_cpus_scores(drives, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, dataset = SparseDrive(SMALL_SPARSEDRIVE), boxwright.open_dataset(drives)
-    streams = (CameraDetector(model, d, "float32").detect_all(dataset) for d in ("cpu", "cuda"))
+    streams = (
+        CameraDetector(model.config, model, d, "float32").detect_all(dataset)
+        for d in ("cpu", "cuda")
+    )
     for ours, theirs in zip(*streams, strict=True):
         assert ours.scores[0] == pytest.approx(theirs.scores[0], rel=1e-2)
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from boxwright.cli import demo, evaluate, predict, recipes, simulate, track, train
+from boxwright.cli import demo, evaluate, export, import_, predict, recipes, simulate, track, train
 from boxwright.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ for command in (demo.demo, simulate.simulate, train.train, predict.predict):
     app.command()(command)
 app.command("eval")(evaluate.evaluate)
 app.command()(track.track)
+app.command()(export.export)
+app.command("import")(import_.import_)
 app.command()(recipes.recipes)
 
 

@@ -10,6 +10,7 @@ Device = Annotated[
     str | None, Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.")
 ]
 Force = Annotated[bool, Option("--force", help="Replace what is already there.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, or a run's folder.")]
 Partial = Annotated[
     bool, Option("--partial", help="Take only the frames of the split that have results.")
 ]

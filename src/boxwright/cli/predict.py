@@ -3,11 +3,11 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from boxwright.cli.options import Device, Force, Split
+from boxwright.cli.options import Device, Force, Model, Split
 
 
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model file, or a run's folder.")],
+    model: Model,
     source: Annotated[
         Path, Argument(metavar="INPUT", help="A dataset, a folder of scans, a scan or an image.")
     ],

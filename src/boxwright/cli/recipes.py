@@ -18,4 +18,4 @@ def recipes(
         print(load_recipe(name, changes or ()).toml(), end="")
         return
     for built_in in built_in_recipes():
-        print(f"{built_in:30}{load_recipe(built_in).description}")
+        print(f"{built_in:33}{load_recipe(built_in).description}")

@@ -37,6 +37,7 @@ class Framing(NamedTuple):
 
     size: tuple[int, int]  # the network's width and height
     crop_bottom: float = 0.0  # the share of the image's height that is left out first
+    pillow_resize: bool = False
     zoom: float = 1.0
     column: float = 0.5  # where a narrower view lies, from 0 at the left to 1 at the right
     mirror: bool = False
@@ -62,9 +63,11 @@ class Framing(NamedTuple):
         return np.linalg.inv(EDGES_FROM_CENTRES) @ turn @ centred @ EDGES_FROM_CENTRES
 
 
-def warped(camera: Camera, name: str, view_from_image: Array, size: tuple[int, int]) -> Array:
+def warped(
+    camera: Camera, name: str, view_from_image: Array, size: tuple[int, int], bicubic: bool = False
+) -> Array:
     """The (height, width, 3) RGB bytes of a view of the camera's image, black outside it."""
-    pixels, factor = _read(camera, name, float(np.hypot(*view_from_image[0, :2])))
+    pixels, factor = _read(camera, name, float(np.hypot(*view_from_image[0, :2])), bicubic)
     shrunk = np.diag([1 / factor, 1 / factor, 1]) @ EDGES_FROM_CENTRES
     return _warp(pixels, shrunk @ np.linalg.inv(EDGES_FROM_CENTRES @ view_from_image), *size)
 
@@ -78,8 +81,8 @@ def require_image(camera: Camera, name: str) -> None:
     )
 
 
-def _read(camera: Camera, name: str, scale: float) -> tuple[Array, int]:
-    """The image, shrunk to no less than `scale` of its size, and the whole factor that did it."""
+def _read(camera: Camera, name: str, scale: float, bicubic: bool) -> tuple[Array, float]:
+    """The image, shrunk to about `scale` of its size or more, and the factor that did it."""
     require_image(camera, name)
     source, given = camera.image, isinstance(camera.image, np.ndarray)
     if isinstance(source, np.ndarray):
@@ -91,7 +94,10 @@ def _read(camera: Camera, name: str, scale: float) -> tuple[Array, int]:
                 f"{name}: the image is {image.size}, but its calibration is for {camera.size}",
             )
             require(image.mode[0] not in "IF", f"{name}: has over 8 bits a channel; save it with 8")
-            image.draft("RGB", (round(scale * image.width) or 1, round(scale * image.height) or 1))
+            wanted = round(scale * image.width) or 1, round(scale * image.height) or 1
+            if bicubic:
+                return np.asarray(image.convert("RGB").resize(wanted)), image.width / wanted[0]
+            image.draft("RGB", wanted)
             drafted = round(camera.size[0] / image.width)  # JPEG can decode straight to less
             factor = max(int(1 / (scale * drafted)), 1)
             return np.asarray(image.convert("RGB").reduce(factor)), drafted * factor

@@ -1,24 +1,23 @@
 """A trained multi-camera model, and the memory that its caller carries from frame to frame."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from boxwright.data import Dataset, Frame
 from boxwright.data.images import require_image
-from boxwright.engine.camera_inputs import framed, framing_of, standardising, tinted
+from boxwright.engine.camera_inputs import framed, framing_of
 from boxwright.engine.detector import Detector
+from boxwright.engine.networks import CameraNetwork, Exported
 from boxwright.engine.recipe import Precision
-from boxwright.engine.replay import replayed
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes
-from boxwright.models.layers import frozen
-from boxwright.models.sparsedrive.memory import Memory, Motion
-from boxwright.models.sparsedrive.model import SparseDrive, Views
+from boxwright.models.sparsedrive.config import SparseDriveConfig
+from boxwright.models.sparsedrive.memory import Memory
+from boxwright.models.sparsedrive.model import SparseDrive
 
 
 @dataclass(frozen=True)
@@ -34,20 +33,17 @@ class CameraDetector(Detector):
 
     def __init__(
         self,
-        model: SparseDrive,
+        config: SparseDriveConfig,
+        model: SparseDrive | Exported,
         device: str | torch.device | None = None,
         precision: Precision = "auto",
     ) -> None:
-        super().__init__(model.config.classes, device, precision)
-        self._model, self._framing = (
-            frozen(model, self.dtype).to(self.device),
-            framing_of(model.config),
-        )
-        self._blank = Memory(*(values.to(self.device) for values in model.blank_memory(1)[0]))
-        self._tint = torch.tensor(standardising(), dtype=torch.float32, device=self.device)
-        self._runs = [
-            replayed(partial(self.network, tracks), self.device) for tracks in (False, True)
-        ]
+        super().__init__(config.classes, device, precision)
+        self._use(model, lambda own: CameraNetwork(own, self.dtype))
+        self._framing = framing_of(config)
+        self._cameras = model.cameras if isinstance(model, Exported) else 0
+        blank = Memory.blank(1, config.memory.size, config.channels)
+        self._blank = Memory(*(values.to(self.device) for values in blank))
 
     def detect(self, frame: Frame) -> Boxes:
         return self.step(frame)[0]
@@ -73,35 +69,31 @@ class CameraDetector(Detector):
         for name, camera in dataset[index].cameras.items():
             require_image(camera, f"camera {name} of frame {dataset.ids[index]}")
 
-    def network(
-        self, tracks: bool, images: Tensor, matrices: Tensor, *others: Tensor
-    ) -> Sequence[Tensor]:
-        """One step on tensors alone: the fields of `Views`, `Motion` and `Memory`, images as bytes.
-
-        Returns the boxes' fields side by side, and then the next memory's.
-        """
-        views = Views(tinted(images, self._tint.expand(*images.shape[:2], 3, 4)), matrices)
-        past = Motion(*others[:2]), Memory(*others[2:])
-        found, ids, memory = self._model(views, *past, self.dtype, tracks)
-        floats = torch.cat([found.boxes, found.scores[..., None], found.quality], -1)
-        return floats[0], torch.stack([found.labels[0], ids[0]]), *memory
-
     @torch.inference_mode()
     def _step(
         self, frame: Frame, views: tuple[Array, Array], memory: StreamMemory | None, tracks: bool
     ) -> tuple[Boxes, StreamMemory]:
+        if self._cameras:
+            spare = self._cameras - len(frame.cameras)
+            require(
+                spare >= 0,
+                f"frame {frame.id} has {len(frame.cameras)} cameras, but the model was exported "
+                f"for up to {self._cameras}; export it with --cameras {len(frame.cameras)}",
+            )
+            views = tuple(np.pad(v, [(0, spare)] + [(0, 0)] * (v.ndim - 1)) for v in views)  # type: ignore[assignment]
         motion = frame.motion_since(memory.frame) if memory else (np.eye(4), np.nan)
         arrays = views[0], *(np.asarray(values, np.float32) for values in (views[1], *motion))
         inputs = (
             *(torch.from_numpy(a[None]) for a in arrays),
             *(memory.queries if memory else self._blank),
         )
-        floats, integers, *queries = self._runs[tracks](*inputs)
-        values, (labels, ids) = floats.cpu().numpy(), integers.cpu().numpy()
+        outputs = self.run(*inputs)
+        own, queries = outputs[4:9] if tracks else outputs[:4], outputs[9:]
+        values, scores, labels, quality, *ids = (tensor.cpu().numpy()[0] for tensor in own)
         boxes = Boxes(
-            *(values[:, :7], labels, self.classes, values[:, 9], values[:, 7:9]),
-            track_ids=ids + 1 if tracks else None,
-            quality=values[:, 10:],
+            *(values[:, :7], labels, self.classes, scores, values[:, 7:]),
+            track_ids=ids[0] if tracks else None,
+            quality=quality,
         )
         place = Frame(
             frame.id, None, None, {}, frame.scene, frame.timestamp, frame.world_from_lidar

@@ -13,7 +13,7 @@ from boxwright.models.sparsedrive.config import SparseDriveConfig
 
 
 def framing_of(config: SparseDriveConfig) -> Framing:
-    return Framing(config.image_size, config.crop_bottom)
+    return Framing(config.image_size, config.crop_bottom, config.pillow_resize)
 
 
 def framed(frame: Frame, framing: Framing) -> tuple[Array, Array]:
@@ -22,7 +22,10 @@ def framed(frame: Frame, framing: Framing) -> tuple[Array, Array]:
     images, matrices = [], []
     for name, camera in frame.cameras.items():
         view = framing.view_from_image(camera)
-        images.append(warped(camera, f"camera {name} of frame {frame.id}", view, framing.size))
+        label = f"camera {name} of frame {frame.id}"
+        images.append(warped(camera, label, view, framing.size, framing.pillow_resize))
+        if framing.pillow_resize:  # which takes a calibration to count from the pixels' edges
+            view = view @ np.linalg.inv(EDGES_FROM_CENTRES)
         matrices.append(EDGES_FROM_CENTRES @ view @ camera.image_from_lidar)
     require(np.isfinite(matrices).all(), f"frame {frame.id}: a camera's calibration is not finite")
     return np.stack(images), np.stack(matrices)

@@ -5,15 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import torch
+from torch import nn
 
 from boxwright.data import Dataset, Frame
 from boxwright.engine.devices import pick_device, pick_dtype
+from boxwright.engine.networks import Exported
 from boxwright.engine.recipe import Precision
+from boxwright.engine.replay import Step, replayed
 from boxwright.errors import require
 from boxwright.files import read_ahead
 from boxwright.geometry import Boxes
 from boxwright.tracking import tracker_for
 
+M = TypeVar("M", bound=nn.Module)
 T = TypeVar("T")
 
 _READERS = 8  # threads, to keep up with a GPU
@@ -24,6 +28,7 @@ class Detector(ABC):
 
     sensor: str  # "lidar" or "camera"
     point_fields: tuple[str, ...] = ()
+    run: Step  # its network
 
     def __init__(
         self, classes: tuple[str, ...], device: str | torch.device | None, precision: Precision
@@ -42,6 +47,12 @@ class Detector(ABC):
     @abstractmethod
     def check(self, dataset: Dataset, index: int) -> None:
         """Raise now if a file that this frame needs is missing."""
+
+    def _use(self, model: M | Exported, network: Callable[[M], nn.Module]) -> None:
+        if isinstance(model, Exported):
+            self.run, self.device = model.run, torch.device("cpu")
+        else:
+            self.run = replayed(network(model).to(self.device), self.device)
 
     def _linked(self, found: Iterable[tuple[Frame, Boxes]], tracks: bool) -> Iterator[Boxes]:
         """The boxes, passed through a tracker if `tracks` are wanted."""

@@ -1,5 +1,7 @@
 """The one place that knows each kind of detector: how it is built, fed, trained and run."""
 
+from typing import Any, cast
+
 import numpy as np
 import torch
 
@@ -11,6 +13,7 @@ from boxwright.engine.detector import Detector
 from boxwright.engine.lidar_detector import LidarDetector
 from boxwright.engine.mono_batches import MonoBatches, labels_in_view
 from boxwright.engine.mono_detector import MonoDetector
+from boxwright.engine.networks import CameraNetwork, Exported, LidarNetwork, MonoNetwork
 from boxwright.engine.objectives import (
     CameraObjective,
     MonoObjective,
@@ -77,17 +80,29 @@ def objective_for(model: Model, recipe: Recipe, dtype: torch.dtype) -> Objective
     return CameraObjective(model, dtype, recipe.train.batch_size)
 
 
+def network_for(
+    model: Model, point_fields: tuple[str, ...], dtype: torch.dtype
+) -> LidarNetwork | MonoNetwork | CameraNetwork:
+    if isinstance(model, CenterPoint):
+        return LidarNetwork(model, point_fields[-1] == "age", dtype)
+    return MonoNetwork(model, dtype) if isinstance(model, Smoke) else CameraNetwork(model, dtype)
+
+
 def detector_for(
-    model: Model,
+    model: Model | Exported,
     recipe: Recipe,
     point_fields: tuple[str, ...],
     device: str | torch.device | None,
     precision: Precision,
     flip: bool = False,
 ) -> Detector:
-    if isinstance(model, CenterPoint):
-        return LidarDetector(model, point_fields, device, precision, recipe.data, flip)
-    require(not flip, f"the flip test is for CenterPoint, and this model is {recipe.kind}")
-    if isinstance(model, Smoke):
-        return MonoDetector(model, device, precision)
-    return CameraDetector(model, device, precision)
+    config, own = recipe.model, cast(Any, model)
+    require(
+        not flip or isinstance(model, CenterPoint),
+        "the flip test is for a CenterPoint that has not been exported",
+    )
+    if isinstance(config, CenterPointConfig):
+        return LidarDetector(config, own, point_fields, device, precision, recipe.data, flip)
+    if isinstance(config, SmokeConfig):
+        return MonoDetector(config, own, device, precision)
+    return CameraDetector(config, own, device, precision)

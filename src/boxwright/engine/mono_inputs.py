@@ -35,12 +35,12 @@ def view_from_image(
 ) -> Array:
     """(3, 3): the image scaled to the network's width, about its centre.
 
-    If it is then too tall, the rows kept are those that put the horizon at `config.horizon`.
-    `shift` moves the window by shares of the image's sides.
+    If it is then too tall, the rows kept are those that put the horizon at `config.horizon`, or
+    the middle ones if that is 0. `shift` moves the window by shares of the image's sides.
     """
     size, own = np.array(config.image_size), np.array(camera.size)
     scale = size[0] / own[0]
-    slack = max(own[1] - size[1] / scale, 0) / 2
+    slack = max(own[1] - size[1] / scale, 0) / 2 if config.horizon else 0
     wanted = camera.image_from_cam[1, 2] + (0.5 - config.horizon) * size[1] / scale
     centre = own / 2 + [0, np.clip(wanted - own[1] / 2, -slack, slack)]
     centre, matrix = (

@@ -76,4 +76,4 @@ def iou_score_loss(guesses: Tensor, predicted: Tensor, target: Tensor) -> Tensor
 
 def corrected_score(scores: Tensor, guesses: Tensor, share: float = 0.5) -> Tensor:
     """score^(1 − share) · IoU^share, with the IoU that `iou_score_loss` taught."""
-    return scores ** (1 - share) * ((guesses + 1) / 2).clamp(1e-3, 1) ** share
+    return scores ** (1 - share) * ((guesses + 1) / 2).clamp(1e-3, 1.0) ** share

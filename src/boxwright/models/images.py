@@ -24,6 +24,8 @@ class GroupNorm(nn.GroupNorm):
         super().__init__(math.gcd(channels, 32), channels)
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and x.dtype == torch.float32 and x.shape[2] * x.shape[3] > 2**16:
+            x = x.contiguous()  # channels-last, PyTorch's sums over so many pixels are off by 1e-3
         with without_autocast(x):
             x = functional.group_norm(
                 x, self.num_groups, self.weight.to(x.dtype), self.bias.to(x.dtype)

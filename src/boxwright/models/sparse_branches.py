@@ -15,6 +15,7 @@ from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
 from boxwright.models.layers import norm_as_affine, without_autocast
+from boxwright.ops.dispatch import exportable
 
 
 class SparseBranches(nn.Module):
@@ -54,17 +55,28 @@ class SparseBranches(nn.Module):
             cells = cells.transpose(0, 1)
             patches, inside = _patches(features, cells // columns, cells % columns, 2)
             windows = patches.unfold(3, 3, 1).unfold(4, 3, 1).movedim(5, -1)
-            hidden = torch.baddbmm(
-                shift.to(features.dtype).view(groups, 1, -1),
+            hidden = grouped_layer(
                 windows.reshape(groups, -1, 9 * channels),
-                weight.view(groups, -1, 9 * channels).mT,
-            ).relu_()
+                weight.view(groups, -1, 9 * channels),
+                shift.to(features.dtype).view(groups, -1),
+            )
             # The second convolution sees zeros beyond the border. This product also widens.
             hidden = hidden * inside[..., 1:4, 1:4].reshape(groups, -1, 1).to(self.weight.dtype)
             last = (self.weight[:, :, :, None] * self.owner[:, None, :, None]).flatten(2)
             hidden = hidden.view(groups, frames * count, last.shape[2])
             out = torch.baddbmm(self.bias[:, None], hidden, last.mT, alpha=self.gain)
         return out.view(groups, frames, count, self.bias.shape[1]).transpose(0, 1)
+
+    def dense(self, features: Tensor) -> Tensor:
+        """(B, groups × outputs, H, W): every cell, with the running statistics."""
+        scale, shift = norm_as_affine(self.norm, None)
+        last = (self.weight[:, :, :, None] * self.owner[:, None, :, None]).flatten(3).flatten(0, 1)
+        first, last = (
+            weight.unflatten(1, (3, 3)).permute(0, 3, 1, 2)
+            for weight in (self.hidden * scale[:, None, None], self.gain * last)
+        )
+        hidden = functional.conv2d(features, first, shift, padding=1).relu()
+        return functional.conv2d(hidden, last, self.bias.ravel(), padding=1, groups=len(self.bias))
 
     def _moments(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Count, sum and sum of squares of the first convolution's output over the whole map."""
@@ -83,6 +95,12 @@ class SparseBranches(nn.Module):
         total = weight @ sums.repeat(9) - ring.sum(0)
         squares = (weight @ gram * weight).sum(1) - ring.square().sum(0)
         return total.new_full((), frames * rows * columns), total, squares
+
+
+@exportable
+def grouped_layer(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A linear layer and ReLU for each group: (G, N, C), (G, K, C), (G, K) -> (G, N, K)."""
+    return torch.baddbmm(bias[:, None], x, weight.mT).relu_()
 
 
 def _patches(features: Tensor, y: Tensor, x: Tensor, radius: int) -> tuple[Tensor, Tensor]:

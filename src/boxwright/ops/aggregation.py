@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from boxwright.errors import require
 from boxwright.ops import dispatch
-from boxwright.ops.dispatch import run, working_type
+from boxwright.ops.dispatch import exportable, run, working_type
 
 Shapes = tuple[tuple[int, int], ...]
 
@@ -33,6 +33,7 @@ class Pyramid(NamedTuple):
         return cls(values.contiguous(), tuple((m.shape[3], m.shape[4]) for m in maps))
 
 
+@exportable
 def aggregate(maps: Sequence[Tensor] | Pyramid, uv: Tensor, weights: Tensor) -> Tensor:
     """Feature maps, sample points and their weights -> (B, Q, C). Differentiable in all three.
 

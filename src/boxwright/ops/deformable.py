@@ -9,11 +9,12 @@ from torch.autograd.function import once_differentiable
 
 from boxwright.errors import require
 from boxwright.ops import dispatch
-from boxwright.ops.dispatch import run, working_type
+from boxwright.ops.dispatch import exportable, run, working_type
 
 _CHUNK = 1 << 19  # column entries at a time on a CPU, so that they stay in its cache
 
 
+@exportable
 def deform_conv(x: Tensor, offsets: Tensor, gates: Tensor, weight: Tensor) -> Tensor:
     """A 3×3 convolution that keeps the size, with each tap moved and scaled at each pixel.
 

@@ -1,14 +1,41 @@
 """One way to run a kernel, whatever kind of array holds the data."""
 
 import sys
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from functools import wraps
+from types import FunctionType
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
 from boxwright.errors import InputError
-from boxwright.ops import cpu
+from boxwright.ops import cpu, formulas
 
 Data: TypeAlias = Any  # a NumPy array or a PyTorch tensor, on any device
+P = ParamSpec("P")
+R = TypeVar("R")
+
+STAND_INS: ContextVar[Mapping[str, Callable[..., Any]] | None] = ContextVar("ops", default=None)
+
+
+def exportable(operation: Callable[P, R]) -> Callable[P, R]:
+    """During an export, the function of this name in `ops.portable` runs instead."""
+
+    @wraps(operation)
+    def chosen(*arguments: P.args, **options: P.kwargs) -> R:
+        forms = STAND_INS.get()
+        return (forms[operation.__name__] if forms else operation)(*arguments, **options)
+
+    return chosen
+
+
+def formulas_for(scope: dict[str, Any], compiled: Callable[[Any], Any]) -> dict[str, Any]:
+    """Adds `ops.formulas` to a scope that has its own `xp`, each passed through `compiled`."""
+    for name, function in vars(formulas).items():
+        if isinstance(function, FunctionType) and function.__module__ == formulas.__name__:
+            scope[name] = compiled(FunctionType(function.__code__, scope))
+    return scope
 
 
 def is_tensor(data: Data) -> bool:

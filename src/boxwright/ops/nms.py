@@ -1,7 +1,7 @@
 """Greedy non-maximum suppression, seen from above."""
 
 from boxwright.errors import require
-from boxwright.ops.dispatch import Data, as_floats, empty, namespace, require_rows, run
+from boxwright.ops.dispatch import Data, as_floats, empty, exportable, namespace, require_rows, run
 
 
 def nms_rotated(boxes: Data, scores: Data, threshold: float) -> Data:
@@ -18,6 +18,7 @@ def nms_circle(boxes: Data, scores: Data, radius: float) -> Data:
     return _nms(boxes, scores, radius, circle=True)
 
 
+@exportable
 def suppress(boxes: Data, valid: Data, limits: Data, keep: int, circle: bool = False) -> Data:
     """Suppression with fixed shapes, for use inside a model: it never waits for the host.
 

@@ -8,9 +8,10 @@ from torch.autograd.function import once_differentiable
 
 from boxwright.geometry import Grid
 from boxwright.ops import dispatch
-from boxwright.ops.dispatch import run
+from boxwright.ops.dispatch import exportable, run
 
 
+@exportable
 def group_points(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     """(B, N, F) float32 points -> cells (B, N) and features (B, N, F + 7).
 
@@ -26,6 +27,7 @@ def group_points(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     return cells, features
 
 
+@exportable
 def pool_max(values: Tensor, cells: Tensor, cell_count: int) -> Tensor:
     """(N, C) values and (N,) cells -> (cell_count, C): the maximum of ReLU(values) in each cell.
 

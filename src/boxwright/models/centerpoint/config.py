@@ -73,6 +73,8 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
     point_range: Range = (-51.2, -51.2, -5.0, 51.2, 51.2, 3.0)
     pillar_size: Positive = 0.2
     stride: Size = 4
+    max_points: Annotated[int, Meta(ge=0, le=128)] = 0
+    empty_slots: bool = False
     field_units: tuple[Positive, ...] = ()
     encoder_channels: Sizes = (32, 64)
     voxels: VoxelConfig = VoxelConfig()
@@ -132,6 +134,10 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
         require(
             self.decode.nms != "circle" or len(self.decode.nms_radii) == len(self.groups),
             f"model.decode.nms_radii needs a radius for each of the {len(self.groups)} groups",
+        )
+        require(
+            not self.empty_slots or (self.max_points and not self.voxels.height),
+            "model.empty_slots is for pillars with model.max_points",
         )
         self._check_grid(math.lcm(self.encoder_stride * math.prod(neck.strides), self.stride))
         if self.voxels.height:

@@ -11,11 +11,10 @@ from boxwright.models.centerpoint.decoder import Decoder
 from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.loss import Criterion
 from boxwright.models.centerpoint.network import CenterHead, LinearHead, Neck
-from boxwright.models.centerpoint.pillars import PillarEncoder
+from boxwright.models.centerpoint.pillars import PillarEncoder, grouped
 from boxwright.models.centerpoint.second_stage import SecondStage
 from boxwright.models.centerpoint.voxels import VoxelBackbone
 from boxwright.models.detections import Detections
-from boxwright.ops.pillars import group_points
 
 
 class CenterPoint(nn.Module):
@@ -97,6 +96,6 @@ class CenterPoint(nn.Module):
         if isinstance(self.encoder, VoxelBackbone):
             maps, seen = self.encoder(points, dtype, room)
         else:
-            cells, features = group_points(points, self.config.pillar_grid)
+            cells, features = grouped(points, self.config)
             maps, seen = self.encoder(cells, features, dtype), (cells >= 0).any(1)
         return self.neck(maps), seen

@@ -10,7 +10,24 @@ from torch.nn import functional
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.network import EPS, MOMENTUM
 from boxwright.models.layers import norm_as_affine, without_autocast
-from boxwright.ops.pillars import pool_max
+from boxwright.ops.crowding import first_in_cell
+from boxwright.ops.pillars import group_points, pool_max
+
+
+def grouped(points: Tensor, config: CenterPointConfig) -> tuple[Tensor, Tensor]:
+    """`group_points`, with any cap that the recipe has on a pillar's points."""
+    grid = config.pillar_grid
+    cells, features = group_points(points, grid)
+    if not config.max_points:
+        return cells, features
+    marks = first_in_cell(cells.ravel(), len(points) * math.prod(grid.shape), config.max_points)
+    kept, roomy = (mark.view(cells.shape) for mark in marks)
+    cells, features = group_points(torch.where(kept[..., None], points, torch.nan), grid)
+    if not config.empty_slots:
+        return cells, features
+    # A pillar that is not full also gets points whose features are all 0.
+    blanks = functional.pad(roomy[..., None].to(features.dtype), (features.shape[2] - 1, 0))
+    return torch.cat([cells, torch.where(roomy, cells, -1)], 1), torch.cat([features, blanks], 1)
 
 
 class PointLayer(nn.Module):
@@ -32,7 +49,8 @@ class PointLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         weight, inputs, moments = self.linear.weight / self.units, len(self.units), None
         # In chunks, the long sums over points run in parallel and are finished in float32.
-        chunks = x.unflatten(0, (math.gcd(len(x), 128), -1))
+        learning = self.training or self.linear.weight.requires_grad
+        chunks = x.unflatten(0, (math.gcd(len(x), 128), -1)) if learning else x[None]
         if self.training:
             gram = (chunks.mT @ chunks).sum(0, dtype=weight.dtype)
             squares = (weight @ gram[:inputs, :inputs] * weight).sum(1)
@@ -66,7 +84,7 @@ class PillarEncoder(nn.Module):
             for layer in self.layers[1:]:
                 real = features[:, -1:].to(dtype)
                 # Padding reads scattered rows, so that its zero gradients do not queue for one.
-                scattered = torch.arange(len(cells), device=cells.device) % cell_count
+                scattered = torch.arange(cells.shape[0], device=cells.device) % cell_count
                 pooled = pool_max(values.to(features.dtype), cells, cell_count)
                 shared = pooled.index_select(0, torch.where(cells >= 0, cells, scattered))
                 # Eight more channels keep the rows aligned for tensor cores.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -12,6 +13,7 @@ from boxwright.models.centerpoint.network import EPS, MOMENTUM
 from boxwright.models.layers import norm_as_affine, norm_rows, without_autocast
 from boxwright.ops import dispatch
 from boxwright.ops.convolution import sparse_conv, sparse_conv_relu
+from boxwright.ops.crowding import first_in_cell
 from boxwright.ops.sites import Links, Sites, Window, strided, submanifold
 from boxwright.ops.voxels import voxelize
 
@@ -121,5 +123,9 @@ def _voxels(
 ) -> tuple[Sites, Tensor, Tensor]:
     size = config.pillar_size, config.pillar_size, config.voxels.height
     # The authors' grid has an empty layer on top, which the strided windows reach into.
-    sites, means, owners = voxelize(points, config.point_range, size, rows, spare_layers=1)
+    cut = partial(voxelize, point_range=config.point_range, size=size, rows=rows, spare_layers=1)
+    sites, means, owners = cut(points)
+    if config.max_points:
+        kept, _ = first_in_cell(owners.ravel(), len(means) + 1, config.max_points)
+        sites, means, _ = cut(torch.where(kept.view(*owners.shape, 1), points, torch.nan))
     return sites, means, (owners >= 0).any(1)

@@ -32,7 +32,8 @@ class Coder(nn.Module):
 
     `sizes` (classes, 3) are mean length, height and width. `depths` are each class's mean and
     deviation, (classes, 2), or one pair for all. They hold for a camera whose focal length is
-    `focal_length` cells, and scale in proportion for any other; with 0 they hold for all.
+    `focal_length` cells, and scale in proportion for one that differs by a share of over
+    `focal_tolerance`. With a focal length of 0 they hold for all.
     """
 
     sizes: Tensor
@@ -47,9 +48,11 @@ class Coder(nn.Module):
         focal_length: float = 0.0,
         size_range: float = 1.0,
         size_order: Literal["whl", "lhw"] = "whl",
+        focal_tolerance: float = 0.0,
     ) -> None:
         super().__init__()
         self.size_range, self.size_order = size_range, size_order
+        self.focal_tolerance = focal_tolerance
         self.register_buffer("sizes", sizes.clone())
         self.register_buffer("depths", depths.expand(len(sizes), 2).clone())
         self.register_buffer("focal_length", sizes.new_tensor(focal_length))
@@ -101,7 +104,9 @@ class Coder(nn.Module):
     def _depths(self, labels: Tensor, grid_from_cam: Tensor) -> tuple[Tensor, Tensor]:
         """With twice the focal length, an object that looks the same is twice as far away."""
         zoom = grid_from_cam[..., 1, 1] / self.focal_length.clamp(min=_TINY)
-        zoom = torch.where(self.focal_length > 0, zoom, 1)
+        zoom = torch.where(
+            (self.focal_length > 0) & ((zoom - 1).abs() > self.focal_tolerance), zoom, 1
+        )
         mean, deviation = self.depths[labels].unbind(-1)
         return mean * zoom, deviation * zoom
 
@@ -114,7 +119,7 @@ def alpha_of(codes: Tensor) -> Tensor:
     """The observation angle. It is the same formula on both sides of the image."""
     sin, cos = codes[..., 6], codes[..., 7]
     # Only the pair's direction counts. A pair of no length is read as (0, 1), with no gradient.
-    sound = torch.hypot(sin, cos) > _TINY
+    sound = sin * sin + cos * cos > _TINY**2
     return wrapped(
         torch.atan2(torch.where(sound, sin, 0), torch.where(sound, cos, 1)) - math.pi / 2
     )

@@ -13,6 +13,7 @@ class CodeConfig(Settings, frozen=True):
     size_order: Literal["whl", "lhw"] = "whl"
     size_range: Positive = 1.0
     means: Literal["plain", "log"] = "plain"
+    focal_tolerance: Share = 0.0
     sizes: dict[str, tuple[Positive, Positive, Positive]] = {}  # noqa: RUF012
     depths: dict[str, tuple[Positive, Positive]] = {}  # noqa: RUF012
 

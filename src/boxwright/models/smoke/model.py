@@ -35,7 +35,7 @@ class Smoke(nn.Module):
             self.neck = AggregatingNeck(self.backbone.channels, norm, config.neck == "deformable")
         self.head = Head(self.neck.out_channels, config.head_channels, classes, norm)
         priors = torch.ones(classes, 3), torch.tensor([25.0, 10])
-        self.coder = Coder(*priors, 0, code.size_range, code.size_order)
+        self.coder = Coder(*priors, 0, code.size_range, code.size_order, code.focal_tolerance)
         self.criterion = Criterion(config.map_shape, config.loss)
 
     def forward(

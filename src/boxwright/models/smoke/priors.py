@@ -25,7 +25,8 @@ def fitted_coder(config: SmokeConfig, boxes: Array, labels: Array, focal_lengths
         sizes.append(code.sizes.get(name, size))
         depths.append(code.depths.get(name, (depth, max(own[:, 3].std(), _LEAST_DEVIATION))))
     priors = (torch.tensor(rows, dtype=torch.float32) for rows in (sizes, depths))
-    coder = Coder(next(priors), next(priors), reference, code.size_range, code.size_order)
+    options = code.size_range, code.size_order, code.focal_tolerance
+    coder = Coder(next(priors), next(priors), reference, *options)
 
     inputs = torch.from_numpy(boxes), torch.from_numpy(labels), torch.eye(3, 4)
     if len(beyond := labels[~coder.encode(*inputs).expressible.numpy()]):

@@ -35,7 +35,7 @@ def sizes(anchors: Tensor) -> Tensor:
 def ray(anchors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The range of each anchor, and the cosine and sine of its bearing. None has a gradient."""
     x, y = anchors[..., :2].detach().unbind(-1)
-    reach = torch.hypot(x, y).clamp(min=0.1)
+    reach = (x * x + y * y).sqrt().clamp(min=0.1)
     return reach, x / reach, y / reach
 
 

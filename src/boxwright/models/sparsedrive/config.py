@@ -33,6 +33,7 @@ class MemoryConfig(Settings, frozen=True):
     size: Count = 600
     decay: Share = 0.6
     max_gap: Positive = 2.0
+    swap_heading: bool = False
 
 
 class DenoisingConfig(Settings, frozen=True):
@@ -60,12 +61,14 @@ class DecodeConfig(Settings, frozen=True):
     min_score: Share = 0.0
     track_probability: Share = 0.2
     nms_iou: Share = 1.0
+    best_class: bool = False
 
 
 class SparseDriveConfig(Settings, frozen=True, kw_only=True, tag_field="kind", tag="sparsedrive"):
     classes: Names
     image_size: tuple[Side, Side] = (704, 256)
     crop_bottom: Annotated[float, Meta(ge=0, le=0.9)] = 0.0
+    pillow_resize: bool = False
     strides: Sizes = (4, 8, 16, 32)
     depth_levels: Count = 3
     channels: Annotated[int, Meta(ge=8, le=4096, multiple_of=8)] = 256

@@ -29,12 +29,13 @@ def rank(
 ) -> Ranked:
     """The most probable (query, class) pairs. For `tracks`, only each query's best class."""
     classes, every = logits.shape[2], logits.sigmoid()
-    candidates = every.amax(2) if tracks else every.flatten(1)
+    once = tracks or config.best_class
+    candidates = every.amax(2) if once else every.flatten(1)
     probability, places = candidates.topk(min(config.keep, candidates.shape[1]))
-    queries = places if tracks else places // classes
-    labels = every.argmax(2).gather(1, places) if tracks else places % classes
+    queries = places if once else places // classes
+    labels = every.argmax(2).gather(1, places) if once else places % classes
     scores = probability * quality[..., 0].gather(1, queries).sigmoid()
-    scores, order = scores.sort(dim=1, descending=True, stable=True)
+    scores, order = scores.topk(scores.shape[1])
     probability, queries, labels = (x.gather(1, order) for x in (probability, queries, labels))
 
     boxes = decode(rows_of(anchors, queries))

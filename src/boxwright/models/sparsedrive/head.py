@@ -121,9 +121,8 @@ class Head(nn.Module):
         places = torch.arange(config.queries + real.shape[1], device=real.device)
         mutual = visibility(config.queries, real, 2 * config.denoising.labels) if noisy else None
         remembers = (memory.valid & (config.memory.size > 0))[:, None, None]
-        temporal = torch.where(
-            remembers, places < config.memory.size, True if mutual is None else mutual
-        )
+        forgets = ~remembers if mutual is None else ~remembers & mutual
+        temporal = (remembers & (places < config.memory.size)) | forgets
 
         def additive(allowed: Tensor) -> Tensor:
             return torch.where(allowed, 0, -torch.inf).to(dtype)[:, None]

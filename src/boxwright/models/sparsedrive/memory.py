@@ -41,6 +41,10 @@ class Memory(NamedTuple):
         """The memory in this frame's coordinates, blank where it has lapsed, and the interval."""
         valid = self.valid & (motion.elapsed.abs() <= config.max_gap)
         anchors = either(valid, moved(self.anchors, *motion), 0)
+        if config.swap_heading:
+            anchors = torch.cat(
+                [anchors[..., :6], anchors[..., 6:8].flip(-1), anchors[..., 8:]], -1
+            )
         kept = either(valid, self.features, 0), anchors, either(valid, self.confidence, 0)
         interval = torch.where(valid & (motion.elapsed != 0), motion.elapsed, _USUAL_INTERVAL)
         return Memory(*kept, either(valid, self.ids, -1), self.next_id, valid), interval

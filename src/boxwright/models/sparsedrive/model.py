@@ -59,11 +59,21 @@ class SparseDrive(nn.Module):
         tracks: bool = False,
     ) -> tuple[Ranked, Tensor, Memory]:
         """The boxes, their (B, K) track ids, and the memory for the next frame."""
+        return self.report(*self.look(views, motion, memory, dtype), tracks)
+
+    def look(
+        self, views: Views, motion: Motion, memory: Memory, dtype: torch.dtype
+    ) -> tuple[Outputs, Memory, Tensor]:
+        """The last layer's queries, the next memory, and each query's id."""
         memory, interval = memory.recalled(motion, self.config.memory)
         pyramid = self._pyramid(self.maps(views.images, dtype), views)
         out = self.head(pyramid, views.image_from_lidar, memory, interval, dtype)
+        return out, *self._remember(memory, out)
+
+    def report(
+        self, out: Outputs, memory: Memory, ids: Tensor, tracks: bool
+    ) -> tuple[Ranked, Tensor, Memory]:
         found = rank(out.logits[-1], out.anchors[-1], out.quality[-1], self.config.decode, tracks)
-        memory, ids = self._remember(memory, out)
         ids = ids.gather(1, found.queries)
         if tracks and self.config.decode.nms_iou < 1:
             ids, remembered = inherit(found, ids, memory.ids)

@@ -1,20 +1,16 @@
 """`ops.formulas`, compiled by Triton from the same source."""
 
-from types import FunctionType
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import triton
 import triton.language as tl
 
-from boxwright.ops import formulas
+from boxwright.ops.dispatch import formulas_for
 
 # Triton looks up the names in a kernel's annotations, and allows only what is its own.
 Value: TypeAlias = tl.tensor
 
-_scope: dict[str, Any] = {"__name__": __name__, "xp": tl, "Real": Value, "Box": Value}
-for _name, _function in vars(formulas).items():
-    if isinstance(_function, FunctionType) and _function.__module__ == formulas.__name__:
-        _scope[_name] = triton.jit(FunctionType(_function.__code__, _scope))
+_scope = formulas_for({"__name__": __name__, "xp": tl, "Real": Value, "Box": Value}, triton.jit)
 
 contains, within = _scope["contains"], _scope["within"]
 iou, iou_gradient = _scope["iou"], _scope["iou_gradient"]

@@ -1,0 +1,1 @@
+"""Models in from other toolkits, and out to other runtimes."""

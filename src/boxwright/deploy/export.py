@@ -1,0 +1,101 @@
+"""A model file to ONNX or a TensorRT engine. Nothing is written unless it passes its trial."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import onnx
+import torch
+
+from boxwright.console import note
+from boxwright.deploy.graphs import to_onnx
+from boxwright.deploy.int8 import compared, quantised
+from boxwright.deploy.tensorrt import build_engine, require_parsable
+from boxwright.deploy.trials import made_up, require_same, trials
+from boxwright.engine.methods import Model, network_for
+from boxwright.engine.model_file import FORMAT, Header, model_path, read_model
+from boxwright.engine.networks import Exported
+from boxwright.engine.replay import Step
+from boxwright.engine.runtimes import engine_header, engine_network, onnx_network, tensorrt
+from boxwright.engine.splits import training_split
+from boxwright.errors import InputError, require
+from boxwright.files import replacing
+from boxwright.models.centerpoint.model import CenterPoint
+
+_CPU = torch.device("cpu")
+
+
+def export(
+    source: Path,
+    out: Path,
+    target: Literal["onnx", "tensorrt"] = "onnx",
+    int8: Path | None = None,
+    cameras: int = 6,
+) -> str:
+    """Returns a report. For TensorRT, an `out` that ends in .onnx gets the engine's graph."""
+    header, model, _ = read_model(model_path(source))
+    header, builds = msgspec.structs.replace(header, format=FORMAT), out.suffix != ".onnx"
+    require(
+        not (isinstance(model, CenterPoint) and model.config.voxels.height),
+        f"{source}: a voxel model cannot be exported, since standard operators cannot build its "
+        "neighbour tables at a practical cost. A pillar model can be.",
+    )
+    if builds:
+        _require_tensorrt("An --out that ends in .onnx gets the checked graph, to build elsewhere.")
+    samples = training_split(int8, header.recipe) if int8 else None
+
+    for_gpu = target == "tensorrt"
+    graph = exact = _traced(header, model, cameras, torch.float32, for_gpu)
+    _try(header, model, cameras, _runnable(exact).run, loose=False)
+    if samples:
+        graph = quantised(exact, header, samples, for_gpu)
+    elif for_gpu:
+        graph = _traced(header, model, cameras, torch.float16, for_gpu)
+    if for_gpu:
+        require_parsable(graph)
+    onnx.helper.set_model_props(graph, {"boxwright": msgspec.json.encode(header).decode()})
+    content = build_engine(graph) if builds else graph.SerializeToString()
+    network = engine_network(content, out, torch.device("cuda")) if builds else _runnable(graph)
+    if for_gpu and not samples:
+        _try(header, model, cameras, network.run, loose=True)
+
+    report = f"Wrote {out}, {len(content) / 1e6:.2f} MB"
+    if int8:
+        sizes = exact.ByteSize(), len(content)
+        report += f"\n{compared(header, int8, (_runnable(exact), network), sizes)}"
+    with replacing(out) as scratch:
+        scratch.write_bytes(content)
+    if builds:
+        engine_header(out).write_bytes(msgspec.json.encode(header))
+    elif for_gpu:
+        note("No engine was built. For one, give an --out that ends in .engine, or use trtexec.")
+    return report
+
+
+def _require_tensorrt(hint: str) -> None:
+    try:
+        tensorrt()
+    except InputError as error:
+        raise InputError(f"{error}. {hint}") from None
+
+
+def _traced(
+    header: Header, model: Model, cameras: int, dtype: torch.dtype, fixed_shapes: bool
+) -> onnx.ModelProto:
+    note(f"Tracing the network in {str(dtype).removeprefix('torch.')}.")
+    network, example = (
+        network_for(model, header.point_fields, dtype),
+        made_up(header, model, cameras, 0),
+    )
+    return to_onnx(network, example, network.inputs, network.outputs, fixed_shapes)
+
+
+def _runnable(graph: onnx.ModelProto) -> Exported:
+    return onnx_network(graph.SerializeToString(), "the exported graph", _CPU)[1]
+
+
+@torch.no_grad()
+def _try(header: Header, model: Model, cameras: int, run: Step, loose: bool) -> None:
+    network = network_for(model, header.point_fields, torch.float32)
+    for inputs, expected in trials(header, model, cameras, network):
+        require_same(expected, run(*inputs), network.outputs, loose)

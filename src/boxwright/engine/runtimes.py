@@ -1,0 +1,96 @@
+"""Exported models, run by ONNX Runtime or TensorRT."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwright.engine.networks import Exported
+from boxwright.errors import InputError, require
+
+ENGINE_SUFFIXES = ".engine", ".plan"
+MAX_ENGINE_POINTS = 2**20
+
+_EXTRA = "install Boxwright with its export extra, as in pip install '.[export]'"
+
+
+def optional(package: str, remedy: str = _EXTRA) -> Any:
+    try:
+        return import_module(package)
+    except ImportError as error:
+        raise InputError(f"{package} is missing ({error}); {remedy}") from None
+
+
+def onnx_network(graph: bytes, name: object, device: torch.device) -> tuple[str, Exported]:
+    """The graph's Boxwright header, which may be empty, and the graph ready to run."""
+    runtime = optional("onnxruntime")
+    options, providers = runtime.SessionOptions(), ["CPUExecutionProvider"]
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))  # type: ignore[arg-type]
+    try:
+        session = runtime.InferenceSession(graph, options, providers)
+    except Exception as error:  # each of its errors derives from Exception alone
+        raise InputError(f"{name}: not an ONNX model, or cut off ({error!s:.200})") from None
+    shapes = {given.name: given.shape for given in session.get_inputs()}
+
+    def run(*inputs: Tensor) -> Sequence[Tensor]:
+        feed = dict(zip(shapes, (tensor.numpy() for tensor in inputs), strict=True))
+        return [torch.from_numpy(values) for values in session.run(None, feed)]
+
+    header = session.get_modelmeta().custom_metadata_map.get("boxwright", "")
+    return header, Exported(run, shapes.get("images", (0, 0))[1])
+
+
+def tensorrt() -> Any:
+    """The package, if it can be used here."""
+    gpu = torch.cuda.is_available()
+    remedy = "install it with pip install tensorrt" + ". There is no NVIDIA GPU either" * (not gpu)
+    package = optional("tensorrt", remedy)
+    require(gpu, "TensorRT needs an NVIDIA GPU, and PyTorch finds none")
+    return package
+
+
+def engine_header(engine: Path) -> Path:
+    """An engine has no place for metadata, so its header is a file beside it."""
+    return engine.with_name(f"{engine.name}.json")
+
+
+def engine_network(plan: bytes, name: object, device: torch.device) -> Exported:
+    trt = tensorrt()
+    with torch.cuda.device(device):
+        logger = trt.Logger(trt.Logger.ERROR)
+        trt.init_libnvinfer_plugins(logger, "")
+        runtime = trt.Runtime(logger)
+        engine = runtime.deserialize_cuda_engine(plan)
+        require(engine, f"{name}: not an engine for this GPU and TensorRT version; export it again")
+        context = engine.create_execution_context()
+    names = [engine.get_tensor_name(k) for k in range(engine.num_io_tensors)]
+    taken = [n for n in names if engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
+    kinds = {
+        **{trt.float32: torch.float32, trt.float16: torch.float16, trt.bool: torch.bool},
+        **{trt.int32: torch.int32, trt.int64: torch.int64, trt.uint8: torch.uint8},
+    }
+
+    def run(*inputs: Tensor, _alive: object = (logger, runtime)) -> Sequence[Tensor]:
+        tensors = {n: t.to(device).contiguous() for n, t in zip(taken, inputs, strict=True)}
+        for n, tensor in tensors.items():
+            require(
+                context.set_input_shape(n, tuple(tensor.shape)),
+                f"{name}: cannot take {n} of shape {tuple(tensor.shape)}"
+                + f"; an engine takes up to {MAX_ENGINE_POINTS:,}" * (n == "points"),
+            )
+        for n in (n for n in names if n not in taken):
+            shape, kind = tuple(context.get_tensor_shape(n)), kinds[engine.get_tensor_dtype(n)]
+            tensors[n] = torch.empty(shape, dtype=kind, device=device)
+        for n, tensor in tensors.items():
+            context.set_tensor_address(n, tensor.data_ptr())
+        with torch.cuda.device(device):
+            done = context.execute_async_v3(torch.cuda.current_stream().cuda_stream)
+        require(done, f"{name}: TensorRT could not run it")
+        return [tensor.cpu() for tensor in list(tensors.values())[len(taken) :]]
+
+    return Exported(run, engine.get_tensor_shape("images")[1] if "images" in taken else 0)

@@ -1,0 +1,134 @@
+"""The kernels that inference needs, as tensor code that exports to standard ONNX operators.
+
+Inside `exporting()`, each takes the place of the operation with its name.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from boxwright.geometry import Grid
+from boxwright.ops import dispatch
+
+SURVIVORS = "boxwright", "Survivors"  # the one loop, which the exporter writes out itself
+
+_XP = SimpleNamespace(
+    minimum=torch.clamp_max, maximum=torch.clamp_min, abs=torch.abs, cos=torch.cos, sin=torch.sin
+)
+formulas = SimpleNamespace(**dispatch.formulas_for({"xp": _XP}, lambda function: function))
+
+
+@contextmanager
+def exporting(fixed_shapes: bool) -> Iterator[None]:
+    """With `fixed_shapes`, no tensor's size depends on values, at the price of more arithmetic."""
+    forms = {f.__name__: f for f in (group_points, pool_max, grouped_layer, aggregate, deform_conv)}
+    token = dispatch.STAND_INS.set(forms | {"suppress": partial(suppress, fixed_shapes)})
+    try:
+        yield
+    finally:
+        dispatch.STAND_INS.reset(token)
+
+
+def group_points(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
+    # Each field is a row. ONNX Runtime is several times as slow along a short last axis.
+    (rows, columns), frames, fields = grid.shape, points.shape[0], points.flatten(0, 1).T
+    low, size, counts = (
+        points.new_tensor(values)[:, None] for values in (grid.low, grid.cell, (columns, rows, 1))
+    )
+    finite = fields.abs() < torch.inf
+    fields = torch.where(finite, fields, 0)
+    places = ((fields[:3] - low) / size).floor()
+    real = torch.cat([finite, (places >= 0) & (places < counts)]).float().amin(0, keepdim=True)
+    fields, places = fields * real, places.clamp(-1.0, float(rows + columns)) * real
+    cells = (places[1].long() * columns + places[0].long()).view(frames, -1)
+    cells = cells + torch.arange(frames)[:, None] * (rows * columns)
+    from_centre = (fields[:3] - (low + (places + 0.5) * size)) * real
+    terms, index = torch.cat([from_centre, real]), cells.view(1, -1).expand(4, -1)
+    sums = terms.new_zeros(4, frames * rows * columns).scatter_add(1, index, terms).gather(1, index)
+    from_mean = (from_centre - sums[:3] / sums[3:].clamp(min=1)) * real
+    features = torch.cat([fields, from_mean, from_centre, real]).T.unflatten(0, (frames, -1))
+    return torch.where(real.view(frames, -1) > 0, cells, -1), features
+
+
+def pool_max(values: Tensor, cells: Tensor, cell_count: int) -> Tensor:
+    """Padding must have the value 0, as a point layer gives it."""
+    index, maxima = (
+        cells.clamp(min=0).expand_as(values.T),
+        values.new_zeros(values.shape[1], cell_count),
+    )
+    return maxima.scatter_reduce(1, index, values.T, "amax").T
+
+
+def grouped_layer(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A product for each group, since only a plain matrix can be quantised by channel."""
+    return torch.stack(
+        [functional.linear(*own).relu() for own in zip(x, weight, bias, strict=True)]
+    )
+
+
+def suppress(
+    fixed_shapes: bool,
+    boxes: Tensor,
+    valid: Tensor,
+    limits: Tensor,
+    keep: int,
+    circle: bool = False,
+) -> Tensor:
+    """Marks each pair in which an earlier box clashes with a later one, and then finds the one
+    set of boxes in which a box is kept exactly if no kept box marks it.
+    """
+    (groups, count), order = valid.shape, torch.arange(valid.shape[1])
+    x, y, _, length, width, _, yaw = boxes[..., :7].unbind(2)
+    flat = formulas.make_box(x, y, 0 * x, (length, width, torch.ones_like(x)), yaw)
+    first, second = ([v[:, :, None] for v in flat], [v[:, None] for v in flat])
+    earlier = torch.where(valid, order, count).float()[:, :, None] < order.float()
+    limits = limits[:, None, None]
+    if circle:
+        marks = (formulas.within(first, second, limits) & earlier).float()
+    elif fixed_shapes:
+        marks = ((formulas.iou(first, second) > limits) & earlier).float()
+    else:
+        reach = torch.where(valid, (length * length + width * width).sqrt() / 2, torch.nan)
+        near = formulas.within(first, second, reach[:, :, None] + reach[:, None]) & earlier
+        pairs = near.ravel().nonzero()[:, 0]
+        table, rows = torch.stack(flat).flatten(1), pairs // count
+        group = rows // count
+        sides = (table.index_select(1, k).unbind() for k in (rows, group * count + pairs % count))
+        clashes = formulas.iou(*sides) > limits.ravel().index_select(0, group)
+        marks = x.new_zeros(groups * count * count).scatter(0, pairs, clashes.float())
+    inputs = marks.view(groups, count, count), valid.float()[:, None]
+    kept = torch.onnx.ops.symbolic(
+        "::".join(SURVIVORS), inputs, dtype=torch.float32, shape=(groups, 1, count), version=1
+    )
+    worth, places = (kept[:, 0] * (count - order)).topk(min(keep, count))
+    return functional.pad(torch.where(worth > 0, places, -1), (0, max(keep - count, 0)), value=-1)
+
+
+def aggregate(maps: Any, uv: Tensor, weights: Tensor) -> Tensor:
+    (values, shapes), (frames, queries, points, cameras, _, groups) = maps, weights.shape
+    weights = weights * ((uv > 0) & (uv < 1)).all(-1)[..., None, None]
+    grid = (2 * uv.clamp(0, 1) - 1).permute(0, 3, 1, 2, 4).flatten(0, 1)
+    levels = values.float().mT.flatten(0, 1).split([h * w for h, w in shapes], 2)
+    total = []
+    for level, shape, own in zip(levels, shapes, weights.unbind(4), strict=True):
+        read = functional.grid_sample(level.unflatten(2, shape), grid, align_corners=False)
+        read = read.view(frames, cameras, groups, -1, queries, points)
+        total.append((read * own.permute(0, 3, 4, 1, 2)[:, :, :, None]).sum(5).sum(1))
+    return torch.stack(total).sum(0).flatten(1, 2).mT
+
+
+def deform_conv(x: Tensor, offsets: Tensor, gates: Tensor, weight: Tensor) -> Tensor:
+    frames, channels, rows, columns = x.shape
+    taps, (down, right) = torch.arange(9)[:, None, None], offsets.unflatten(1, (9, 2)).unbind(2)
+    across = (right + (taps % 3 - 0.5) + torch.arange(columns)) * (2 / columns) - 1
+    along = (down + (taps // 3 - 0.5) + torch.arange(rows)[:, None]) * (2 / rows) - 1
+    grid = torch.stack([across, along], -1).flatten(1, 2)
+    read = functional.grid_sample(x.float(), grid, align_corners=False)
+    read = read.view(frames, channels, 9, rows, columns) * gates[:, None]
+    return functional.conv2d(read.flatten(1, 2).to(x.dtype), weight.flatten(1)[..., None, None])
