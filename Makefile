@@ -24,5 +24,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.extras: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e '.[dev,bench,export]'
+	$(BIN)/pip install -e '.[dev,bench,export,view]'
 	touch $@ .venv/.base

@@ -13,8 +13,9 @@ from torch import nn
 
 import boxwright as bw
 from boxwright.engine.camera_inputs import standardising
+from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.methods import empty_model
-from boxwright.engine.model_file import FORMAT, Header, write_model
+from boxwright.engine.model_file import write_model
 from boxwright.engine.recipe import load_recipe
 from boxwright.geometry import rotation_z
 from boxwright.models.centerpoint.config import (
@@ -232,8 +233,30 @@ def saved_model(folder, recipe, changes, fields=0):
     recipe, names = load_recipe(recipe, changes), ("x", "y", "z", "intensity", "age")[:fields]
     torch.manual_seed(0)
     model, path = empty_model(recipe, names), folder / "model.safetensors"
+    scale = 255 if fields == 5 else 1
     for name, weights in model.named_parameters():
         if weights.ndim > 1 and "anchors" not in name:
             weights.data += torch.randn_like(weights) / weights[0].numel() ** 0.5 / 2
-    write_model(path, Header(FORMAT, recipe, recipe.model.classes, names, 0, ""), model)
+    write_model(path, Header(FORMAT, recipe, recipe.model.classes, names, 0, "", "", scale), model)
     return path
+
+
+def as_folder(frames, root, change=None, rng=None):
+    """The frames in the folder layout. With `rng`, each is turned to a random bearing.
+
+    `change` alters each frame's (N, 7) boxes in place before they are written.
+    """
+    for folder in "points", "labels":
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for frame in frames:
+        move = np.eye(4)
+        move[:3, :3] = rotation_z(rng.uniform(-np.pi, np.pi) if rng else 0)
+        points, boxes = frame.points.copy(), frame.boxes.to_world(move)
+        points[:, :3] = points[:, :3] @ move[:3, :3].T
+        if change:
+            change(boxes.geometry)
+        np.save(root / f"points/{frame.id}.npy", points)
+        rows = zip(boxes.geometry.round(4).tolist(), boxes.names, strict=True)
+        text = "".join(f"{' '.join(map(str, box))} {name}\n" for box, name in rows)
+        (root / f"labels/{frame.id}.txt").write_text(text, encoding="utf-8")
+    return root

@@ -105,7 +105,9 @@ def test_predict_needs_images_and_no_scans(model, tables, run, tmp_path):
 def test_it_trains_on_one_camera_in_kittis_layout(copy, tmp_path):
     assert (
         "Car/3d"
-        in train(copy, tmp_path / "run", 'model.classes=["Car"]', "train.epochs=1").scalars()
+        in train(copy, tmp_path / "run", 'model.classes=["Car"]', "train.epochs=1")
+        .scores()[0]
+        .scalars()
     )
 
 

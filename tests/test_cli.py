@@ -32,7 +32,7 @@ def test_simulate_train_predict_eval(run, tmp_path):
     run("predict", out / "model.safetensors", data, "--out", results)
     assert sorted(path.name for path in results.iterdir()) == ["000003.txt", "000004.txt"]
     scored = run("eval", data, results, "--json", tmp_path / "scores.json")
-    assert scored.split("\n", 1)[1] in trained and "too few labels" in scored
+    assert scored.split("\n", 1)[1].split("\n\n")[0] in trained and "too few labels" in scored
     assert len(json.loads((tmp_path / "scores.json").read_text())["Car"]["3d"]["R40"]) == 3
 
 
@@ -103,7 +103,7 @@ def test_mistakes_give_one_line(run, streets, model_file, tmp_path):
         (("train", "centerpoint-kitti", streets, "--out", model_file), str(model_file)),
         (("predict", tmp_path / "none", streets, *out), "none: no such model"),
         (("predict", model_file, streets, *out, "--split", "dev"), "dev.txt"),
-        (("predict", model_file, tmp_path, *out), "no .bin scans"),
+        (("predict", model_file, tmp_path, *out), "holds no scans"),
         (("simulate", "--out", streets, "--layout", "nuscenes", "--force"), "another layout"),
         (("eval", streets, tmp_path / "none"), "none: not a folder"),
     ]:

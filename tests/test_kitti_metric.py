@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import boxwright as bw
-from boxwright.data.kitti.results import read_result_folder
 from boxwright.data.kitti.rows import Rows
+from boxwright.metrics import read_results as results_of
 from boxwright.metrics.kitti import evaluate
 
 
@@ -109,7 +109,7 @@ def test_two_real_detectors_score_as_in_the_official_evaluator(real_data, tmp_pa
     dataset = bw.open_dataset(root)
     labels = [dataset.labels(index) for index in range(len(dataset))]
     for name in "lidar", "frustum":
-        found = evaluate(labels, read_result_folder(dataset, root / "results" / name)[1]).ap
+        found = evaluate(labels, results_of(dataset, root / "results" / name).found).ap
         expected = json.loads((root / f"results/{name}.expected.json").read_text())
         assert found == {
             kind: {

@@ -20,14 +20,16 @@ def trained(drives, tmp_path_factory):
     """The run's folder, and its validation scores."""
     out = tmp_path_factory.mktemp("run")
     recipe = load_recipe(RECIPE, [*TINY, "data.sweeps=2", "train.epochs=1"])
-    return out, train(recipe, drives, out, device="cpu")
+    return out, train(recipe, drives, out, device="cpu").scores()[0]
 
 
 def test_predict_writes_what_detect_finds_and_validation_scored(trained, drives, run, tmp_path):
     found, (model, validation) = tmp_path / "found.json", trained
     run("predict", model, drives, "--out", found)
     run("eval", drives, found, "--json", tmp_path / "scores.json")
-    assert_same_figures(json.loads((tmp_path / "scores.json").read_text()), validation.summary)
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    del scores["breakdown"]
+    assert_same_figures(scores, validation.summary)
     dataset = bw.open_dataset(drives)
     read, frame = read_submission(dataset, found), dataset[2]
     written = read.listing.boxes[read.listing.frames == 2].to_frame(frame.world_from_lidar)

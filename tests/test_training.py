@@ -125,7 +125,7 @@ def test_a_broken_validation_frame_fails_before_the_first_step(name, copy, tmp_p
 def test_a_bad_file_met_by_a_worker_gives_the_plain_message(copy, tmp_path):
     (copy / "training/velodyne/000003.bin").write_bytes(bytes(7))
     with pytest.raises(bw.InputError, match=r"^\S*000003\.bin: 7 bytes"):
-        train(copy, tmp_path / "run", "augment.paste={}", workers=1)
+        train(copy, tmp_path / "run", "augment.paste={}", workers=1, checked=False)
 
 
 def test_without_split_lists_all_frames_train(copy, tmp_path, capsys):

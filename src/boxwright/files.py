@@ -35,6 +35,13 @@ def read_rows(path: Path) -> list[tuple[int, list[str]]]:
     return [(number, fields) for number, line in lines if (fields := line.split())]
 
 
+def read_toml(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.toml.decode(read_text(path), type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path}: {explain(error)}") from None
+
+
 def map_file(path: Path) -> memoryview:
     """The file's bytes, without a copy: a table or a submission can pass a gigabyte."""
     require(path.stat().st_size, f"{path}: is empty")

@@ -12,7 +12,7 @@ NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Sizes = Annotated[tuple[Size, ...], Meta(min_length=1)]
-Names = Annotated[tuple[Annotated[str, Meta(pattern=r"^\S+\Z")], ...], Meta(min_length=1)]
+Names = Annotated[tuple[Annotated[str, Meta(pattern=r"^\S+( \S+)*\Z")], ...], Meta(min_length=1)]
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):

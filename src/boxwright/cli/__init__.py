@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from boxwright.cli import demo, evaluate, export, import_, predict, recipes, simulate, track, train
+from boxwright.cli import (
+    check,
+    demo,
+    evaluate,
+    export,
+    import_,
+    predict,
+    recipes,
+    simulate,
+    track,
+    train,
+    view,
+)
 from boxwright.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +30,8 @@ for command in (demo.demo, simulate.simulate, train.train, predict.predict):
     app.command()(command)
 app.command("eval")(evaluate.evaluate)
 app.command()(track.track)
+app.command()(check.check)
+app.command()(view.view)
 app.command()(export.export)
 app.command("import")(import_.import_)
 app.command()(recipes.recipes)

@@ -9,6 +9,7 @@ from boxwright.cli.evaluate import evaluate
 from boxwright.cli.options import Changes, Device, Force, Seed
 from boxwright.cli.predict import predict
 from boxwright.cli.simulate import simulate
+from boxwright.cli.view import view
 
 
 class _Demo(NamedTuple):
@@ -108,6 +109,8 @@ def demo(
     if sequences:
         predict(run.model, data, out / "tracks.json", tracks=True, device=device)
         evaluate(data, out / "tracks.json", json=out / "tracking-scores.json")
+
+    view(data, results, out / "report.html")
 
     dataset, picture = open_dataset(data), out / "boxes.png"
     found = list(islice(load(run.model, device).detect_all(dataset), 3))

@@ -10,36 +10,38 @@ def evaluate(
     data: Data,
     predictions: Annotated[
         Path,
-        Argument(metavar="PREDICTIONS", help="KITTI's folder of results, or nuScenes' JSON file."),
+        Argument(metavar="PREDICTIONS", help="A folder of results, or nuScenes' JSON file."),
     ],
     split: Split = None,
     json: Annotated[Path | None, Option(help="Also write the scores to this file.")] = None,
     partial: Partial = False,
     loose: Annotated[bool, Option("--loose", help="KITTI at IoU 0.5 for cars, else 0.25.")] = False,
+    plain: Annotated[
+        bool, Option("--plain", help="AP by IoU and distance, as for one's own folders.")
+    ] = False,
+    min_score: Annotated[
+        float | None, Option(help="For the breakdown. Default: the score with the best F1.")
+    ] = None,
     force: Force = False,
 ) -> None:
-    """Score detections or tracks by the dataset's official metric."""
-    from json import dumps
-
+    """Score detections or tracks by the dataset's own metric, and break down their errors."""
+    from boxwright.cli.outputs import require_own_json, write_json
     from boxwright.data import open_dataset
-    from boxwright.data.nuscenes.results import submission_kind
-    from boxwright.data.nuscenes.splits import is_table
     from boxwright.errors import require
-    from boxwright.metrics import score_files
-    from boxwright.report.tables import table
+    from boxwright.metrics import plain as plain_metric
+    from boxwright.metrics import read_results
+    from boxwright.metrics.breakdown import break_down
+    from boxwright.report.tables import breakdown_text, table
 
-    if json and not force and json.is_file() and json.stat().st_size:
-        advice = "Use another --json, or --force to replace it."
-        require(json.suffix == ".json", f"{json}: exists and is not a .json file. {advice}")
-        require(not is_table(json), f"{json}: is one of a dataset's tables. {advice}")
-        require(not submission_kind(json), f"{json}: holds predictions. {advice}")
+    require_own_json(json, data, force)
     whole = open_dataset(data, split)
-    require(len(whole), f"{data}: split {whole.split!r} has no frames")
-    dataset, scores = score_files(whole, predictions, partial, loose)
-    share = f" of its {len(whole)}" * (len(dataset) < len(whole))
-    print(f"Split {dataset.split}, {len(dataset)}{share} frames")
-    print("\n\n".join(map(table, scores)))
-    if json:
-        summary = {key: value for part in scores[::-1] for key, value in part.summary.items()}
-        json.parent.mkdir(parents=True, exist_ok=True)
-        json.write_text(dumps(summary, indent=2) + "\n")
+    require(not loose or whole.layout == "kitti", f"{data}: --loose is only for KITTI's layout")
+    results = read_results(whole, predictions, partial)
+    scores = [plain_metric.evaluate(results.comparison)] if plain else results.scores(loose)
+    errors = break_down(results.comparison, min_score)
+    share = f" of its {len(whole)}" * (len(results.dataset) < len(whole))
+    print(f"Split {whole.split}, {len(results.dataset)}{share} frames")
+    print("\n\n".join([*map(table, scores), breakdown_text(errors)]))
+    write_json(
+        json, {k: v for part in scores[::-1] for k, v in part.summary.items()} | errors.summary
+    )

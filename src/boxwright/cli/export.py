@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from boxwright.cli.options import Force, Model
-from boxwright.errors import require
+from boxwright.errors import optional, require
 
 
 def export(
@@ -22,10 +22,10 @@ def export(
     force: Force = False,
 ) -> None:
     """Write a model for ONNX Runtime, TensorRT or Autoware, and check it."""
-    from boxwright.engine.runtimes import ENGINE_SUFFIXES, optional
+    from boxwright.engine.runtimes import ENGINE_SUFFIXES
 
     for package in "onnx", "onnxruntime", "onnxscript":
-        optional(package)
+        optional(package, "export")
     if target == "autoware":
         from boxwright.deploy.autoware import export_autoware
 

@@ -35,7 +35,7 @@ def predict(
     force: Force = False,
 ) -> None:
     """Find boxes. A dataset's results are in its official submission format."""
-    from boxwright.data.kitti.dataset import IMAGE_SUFFIXES
+    from boxwright.data.sensors import IMAGE_SUFFIXES
     from boxwright.engine.model_file import load
     from boxwright.engine.predict import predict as write_predictions
     from boxwright.engine.predict_image import predict_image

@@ -8,13 +8,13 @@ from boxwright.cli.options import Data, Force, Partial, Split
 
 def track(
     data: Data,
-    detections: Annotated[Path, Argument(metavar="DETECTIONS", help="A nuScenes JSON file.")],
-    out: Annotated[Path, Option(help="The JSON file for the tracks.")],
+    detections: Annotated[Path, Argument(metavar="DETECTIONS", help="What `predict` wrote.")],
+    out: Annotated[Path, Option(help="A JSON file for nuScenes, or else a folder.")],
     split: Split = None,
     partial: Partial = False,
     force: Force = False,
 ) -> None:
-    """Link detections into tracks, and write a tracking submission."""
+    """Link detections into tracks, and write those in the dataset's format."""
     from boxwright.data import open_dataset
     from boxwright.tracking.submissions import track_file
 

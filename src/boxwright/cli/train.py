@@ -4,7 +4,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from boxwright.cli.options import Changes, Data, Device, Force, Seed
+from boxwright.cli.recipes import chosen_recipe
 from boxwright.errors import require
+
+_REPORTED_FRAMES = 50  # of the training split, where there is no validation
 
 
 def train(
@@ -21,30 +24,33 @@ def train(
     first_stage: Annotated[
         Path | None, Option(help="A finished CenterPoint. Train a second stage on it.")
     ] = None,
+    check: Annotated[bool, Option(help="Stop if a sample of the data has a fault.")] = True,
 ) -> None:
     """Train a model. The same command continues an interrupted run."""
-    from boxwright.engine.recipe import load_recipe
     from boxwright.engine.run_folder import RunFolder
 
-    settings, run = load_recipe(recipe, changes or ()), RunFolder(out)
+    run, changes = RunFolder(out), list(changes or ())
+    run.require_unfinished(force)  # before the second that importing PyTorch takes
+    settings = chosen_recipe(recipe, changes, data)
     if first_stage:
         require(settings.kind == "centerpoint", "--first-stage is only for centerpoint")
-        settings = load_recipe(recipe, [*(changes or ()), "model.second_stage.enabled=true"])
-    run.require_unfinished(force)  # before the second that importing PyTorch takes
+        settings = chosen_recipe(recipe, [*changes, "model.second_stage.enabled=true"], data)
 
     from boxwright.engine import trainer
+    from boxwright.engine.model_file import load
+    from boxwright.engine.splits import training_split
+    from boxwright.metrics import gathered
+    from boxwright.report.page import write_report
     from boxwright.report.tables import table
 
-    scores = trainer.train(
-        settings,
-        data,
-        out,
-        seed=seed,
-        device=device,
-        workers=workers,
-        force=force,
-        first_stage=first_stage,
-    )
-    if scores:
-        print(table(scores))
-    print(f"Saved {run.model}")
+    options = {"seed": seed, "device": device, "workers": workers, "force": force}
+    results = trainer.train(settings, data, out, first_stage=first_stage, checked=check, **options)  # type: ignore[arg-type]
+    if validated := results is not None:
+        print(table(results.scores()[0]))
+    print(f"Saved {run.model}", flush=True)
+    if results is None:
+        seen = training_split(data, settings)
+        seen = seen.subset(range(min(len(seen), _REPORTED_FRAMES)))
+        results = gathered(seen, load(run.model, device).detect_all(seen))
+    write_report(run.report, results.dataset, results, trained_on=not validated)
+    print(f"Wrote a report to {run.report}")

@@ -4,14 +4,15 @@ from os import PathLike
 from pathlib import Path
 
 from boxwright.data.dataset import Dataset
+from boxwright.data.folder.dataset import FolderDataset
 from boxwright.data.frame import Frame
 from boxwright.data.kitti.dataset import KittiDataset
 from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.errors import InputError, require
 
-__all__ = ["Dataset", "Frame", "layout_of", "open_dataset"]
+__all__ = ["Dataset", "Frame", "layout_of", "open_dataset", "open_everything"]
 
-_LAYOUTS = KittiDataset, NuScenesDataset
+_LAYOUTS = KittiDataset, NuScenesDataset, FolderDataset
 
 
 def layout_of(path: Path) -> str | None:
@@ -31,5 +32,13 @@ def open_dataset(path: str | PathLike[str], split: str | None = None) -> Dataset
             return layout(root, split)
     raise InputError(
         f"{root}: not a dataset; KITTI's layout has training/velodyne, label_2 and calib, "
-        "and nuScenes' has a folder of tables such as v1.0-trainval/sample.json"
+        "nuScenes' has a folder of tables such as v1.0-trainval/sample.json, "
+        "and one's own has points/ID.bin and labels/ID.txt"
     )
+
+
+def open_everything(path: Path) -> Dataset:
+    """Every frame, whatever its split. KITTI's test frames come only if there are no others."""
+    if layout_of(path) == "kitti" and (usual := KittiDataset(path)).split == "test":
+        return usual
+    return open_dataset(path, "all")

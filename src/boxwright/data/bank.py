@@ -14,7 +14,7 @@ from boxwright.data.selection import DataConfig
 from boxwright.files import read_ahead
 from boxwright.geometry import Array, Boxes
 
-_VERSION = 2
+_VERSION = 3
 _MIN_POINTS = 5
 
 
@@ -29,7 +29,7 @@ class ObjectBank:
         identity = _VERSION, dataset.folder.resolve(), dataset.split, tuple(classes), reading
         collect = partial(_collect, dataset, classes, config)
         self._arrays = arrays = cached("bank", identity, dataset.sources(), collect)
-        velocities = arrays.get("velocities")
+        velocities = arrays["velocities"]
         self.boxes = Boxes(arrays["geometry"], arrays["labels"], tuple(classes), None, velocities)
         self.by_class = [np.flatnonzero(self.boxes.labels == k) for k in range(len(classes))]
         self._starts = np.append(0, arrays["counts"].cumsum())
@@ -51,7 +51,8 @@ def _collect(dataset: Dataset, classes: Sequence[str], config: DataConfig) -> Ch
             "labels": boxes.labels,
             "counts": inside.sum(axis=1),
             "points": points[rows[inside.nonzero()[1]]],
-        } | ({} if boxes.velocities is None else {"velocities": boxes.velocities})
+            "velocities": np.asarray(boxes.velocities),
+        }
 
     chunks = read_ahead(objects, range(len(dataset)), min(os.cpu_count() or 1, 8))
     return progress(chunks, "Collecting objects", len(dataset))

@@ -16,6 +16,7 @@ class Dataset(ABC):
     """The frames of one split. Those of a scene follow each other in the order of time."""
 
     layout: str  # as `simulate --layout` names it
+    root: Path
     folder: Path  # frames with the same folder and id are the same frame
     split: str
     ids: list[str]
@@ -32,6 +33,26 @@ class Dataset(ABC):
         part = copy.copy(self)
         part.ids = [self.ids[index] for index in indices]
         return part
+
+    def sample(self, most: int) -> Self:
+        """Up to this many frames, evenly spread."""
+        return self.subset(np.linspace(0, len(self) - 1, min(most, len(self))).astype(int).tolist())
+
+    @property
+    def name(self) -> str:
+        return self.root.resolve().name
+
+    @property
+    @abstractmethod
+    def is_labelled(self) -> bool:
+        """Whether any frame has labels."""
+
+    @abstractmethod
+    def has_scan(self, index: int) -> bool: ...
+
+    def label_source(self, index: int) -> str:
+        """Where a frame's labels are, for messages."""
+        return f"frame {self.ids[index]}"
 
     @abstractmethod
     def present(self, sensor: str) -> Self:

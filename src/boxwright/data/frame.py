@@ -25,7 +25,7 @@ class _Points:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Frame:
-    """Points and boxes share the LiDAR's frame. The last three fields are for sequences."""
+    """Points and boxes share the LiDAR's frame. Scene, timestamp and pose are for sequences."""
 
     id: str
     points: _Points = _Points()
@@ -34,6 +34,8 @@ class Frame:
     scene: str | None = None
     timestamp: float | None = None  # seconds
     world_from_lidar: Array | None = None  # (4, 4)
+    point_fields: tuple[str, ...] = ()  # if not given, they are taken to be a model's own
+    intensity_scale: float | None = None  # the brightest return's value, if that is known
 
     def read_points(self, sweeps: int = 10, drop_near: bool = False) -> Array:
         """The frame's own scan merged with those before it, up to `sweeps` in all.

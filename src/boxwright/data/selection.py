@@ -30,9 +30,13 @@ class DataConfig(Settings, frozen=True):
         With `identities` they have track ids, which are their places if the dataset has none.
         """
         ids = np.arange(len(boxes)) if boxes.track_ids is None else boxes.track_ids
-        learnt = boxes.velocities, ids if identities else None
+        unknown = np.full((len(boxes), 2), np.nan)
+        learnt = (
+            unknown if boxes.velocities is None else boxes.velocities,
+            ids if identities else None,
+        )
         bare = Boxes(boxes.geometry, boxes.labels, boxes.classes, None, *learnt)
-        return bare[~boxes.unseen].relabelled(classes, self.aliases)
+        return bare[boxes.learnable].relabelled(classes, self.aliases)
 
     def epoch(self, dataset: Dataset, classes: Sequence[str], seed: int) -> Array:
         """The indices of the frames that make one epoch.

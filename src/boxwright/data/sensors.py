@@ -9,6 +9,8 @@ from PIL import Image
 from boxwright.errors import InputError, require
 from boxwright.geometry import Array
 
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG")
+
 
 def require_scan(path: Path, fields: Sequence[str]) -> str:
     """Check that the file is there and holds whole rows, and return their description."""
@@ -30,7 +32,8 @@ def read_scan(path: Path, fields: Sequence[str]) -> Array:
         points = points[finite.all(axis=1)]
     # Read with the wrong number of columns, coordinates land among the intensities.
     require(
-        np.count_nonzero(points[:, 3:4] < -1) <= 0.02 * len(points),
+        tuple(fields[3:4]) != ("intensity",)
+        or np.count_nonzero(points[:, 3] < -1) <= 0.02 * len(points),
         f"{path}: does not hold {layout}: read that way, many intensities are negative",
     )
     return points

@@ -16,7 +16,8 @@ from torch.nn import functional
 
 from boxwright.deploy.graphs import to_onnx
 from boxwright.deploy.tensorrt import require_parsable
-from boxwright.engine.model_file import Header, model_path, read_model
+from boxwright.engine.header import Header
+from boxwright.engine.model_file import model_path, read_model
 from boxwright.engine.runtimes import onnx_network
 from boxwright.errors import InputError, require
 from boxwright.files import replacing
@@ -46,7 +47,7 @@ class _Encoder(nn.Module):
     def __init__(self, encoder: PillarEncoder, header: Header, lidar_height: float) -> None:
         super().__init__()
         self.layers, self.fields = encoder.layers, len(header.point_fields)
-        self.scale = torch.tensor([1, 1, 1, header.intensity_scale / 255, *[1] * 7])
+        self.scale = torch.tensor([1, 1, 1, (header.intensity_scale or 1) / 255, *[1] * 7])
         self.shift = torch.tensor([0, 0, lidar_height, *[0] * 8])
 
     def forward(self, features: Tensor) -> Sequence[Tensor]:

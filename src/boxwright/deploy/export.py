@@ -12,8 +12,9 @@ from boxwright.deploy.graphs import to_onnx
 from boxwright.deploy.int8 import compared, quantised
 from boxwright.deploy.tensorrt import build_engine, require_parsable
 from boxwright.deploy.trials import made_up, require_same, trials
+from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.methods import Model, network_for
-from boxwright.engine.model_file import FORMAT, Header, model_path, read_model
+from boxwright.engine.model_file import model_path, read_model
 from boxwright.engine.networks import Exported
 from boxwright.engine.replay import Step
 from boxwright.engine.runtimes import engine_header, engine_network, onnx_network, tensorrt

@@ -93,7 +93,7 @@ def tidied(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def _shorten_names(graph: onnx.GraphProto, names: dict[str, str]) -> None:
     def short(name: str) -> str:
-        return name and names.setdefault(name, f"{len(names):x}")
+        return name and names.setdefault(name, f"_{len(names):x}")
 
     for value in *graph.input, *graph.initializer, *graph.output:
         value.name = short(value.name)

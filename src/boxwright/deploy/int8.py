@@ -19,8 +19,8 @@ from torch import Tensor
 from boxwright.console import progress
 from boxwright.data import Dataset, open_dataset
 from boxwright.deploy.graphs import tidied
+from boxwright.engine.header import Header
 from boxwright.engine.methods import detector_for
-from boxwright.engine.model_file import Header
 from boxwright.engine.networks import Exported
 from boxwright.engine.runtimes import onnx_network
 from boxwright.geometry import Array, Boxes
@@ -28,7 +28,7 @@ from boxwright.metrics import score
 
 _CALIBRATION_FRAMES, _SCORED_FRAMES = 64, 1000
 _PRODUCTS = "Conv", "ConvTranspose", "Gemm"
-_STRUCTURAL = "Relu", "Concat", "Add", "MaxPool", "DepthToSpace"
+_JOINS, _MOVES = ("Relu", "Concat", "Add"), ("MaxPool", "Reshape", "Resize", "Transpose")
 
 
 def quantised(
@@ -82,13 +82,14 @@ def _layers(graph: onnx.GraphProto, for_gpu: bool) -> list[onnx.NodeProto]:
         """Whether only activations, norms and further convolutions follow it."""
         return any(
             after.op_type in ("Relu", "InstanceNormalization", *_PRODUCTS)
-            or (after.op_type in (*_STRUCTURAL, "Reshape", "Resize") and hidden(after))
+            or (after.op_type in _JOINS + _MOVES and hidden(after))
             for after in users.get(node.output[0], ())
         )
 
     chosen, quantised_values = [], set[str]()
     for node in graph.node:
-        joins = node.op_type in _STRUCTURAL and not for_gpu and set(node.input) <= quantised_values
+        data = node.input if node.op_type in _JOINS else node.input[:1]
+        joins = node.op_type in _JOINS + _MOVES and not for_gpu and set(data) <= quantised_values
         if joins or (node.op_type in _PRODUCTS and hidden(node)):
             chosen.append(node)
             quantised_values.update(node.output)
@@ -122,9 +123,7 @@ def _detections(
         record(inputs, time.perf_counter() - start)
         return outputs
 
-    detector = detector_for(
-        network._replace(run=run), header.recipe, header.point_fields, "cpu", "auto"
-    )
+    detector = detector_for(network._replace(run=run), header, "cpu", "auto")
     return iter(progress(detector.detect_all(dataset), title, len(dataset)))
 
 

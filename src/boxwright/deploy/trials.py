@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from boxwright.data import open_dataset
 from boxwright.data.simulator.kitti import simulate_kitti
+from boxwright.engine.header import Header
 from boxwright.engine.methods import Model
-from boxwright.engine.model_file import Header
 from boxwright.engine.replay import Step
 from boxwright.errors import require
 from boxwright.geometry import rotation_z

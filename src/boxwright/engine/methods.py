@@ -10,6 +10,7 @@ from boxwright.engine.batches import Batches
 from boxwright.engine.camera_detector import CameraDetector
 from boxwright.engine.clip_batches import ClipBatches
 from boxwright.engine.detector import Detector
+from boxwright.engine.header import Header
 from boxwright.engine.lidar_detector import LidarDetector
 from boxwright.engine.mono_batches import MonoBatches, labels_in_view
 from boxwright.engine.mono_detector import MonoDetector
@@ -90,19 +91,19 @@ def network_for(
 
 def detector_for(
     model: Model | Exported,
-    recipe: Recipe,
-    point_fields: tuple[str, ...],
+    header: Header,
     device: str | torch.device | None,
     precision: Precision,
     flip: bool = False,
 ) -> Detector:
-    config, own = recipe.model, cast(Any, model)
+    config, own = header.recipe.model, cast(Any, model)
     require(
         not flip or isinstance(model, CenterPoint),
         "the flip test is for a CenterPoint that has not been exported",
     )
     if isinstance(config, CenterPointConfig):
-        return LidarDetector(config, own, point_fields, device, precision, recipe.data, flip)
+        options = header.recipe.data, flip, header.intensity_scale
+        return LidarDetector(config, own, header.point_fields, device, precision, *options)
     if isinstance(config, SmokeConfig):
         return MonoDetector(config, own, device, precision)
     return CameraDetector(config, own, device, precision)

@@ -12,34 +12,16 @@ from torch import Tensor
 
 from boxwright.engine.detector import Detector
 from boxwright.engine.devices import pick_device
+from boxwright.engine.header import Header, read_header
 from boxwright.engine.methods import Model, detector_for, empty_model
 from boxwright.engine.networks import Exported
-from boxwright.engine.recipe import Precision, Recipe
+from boxwright.engine.recipe import Precision
 from boxwright.engine.run_folder import RunFolder
 from boxwright.engine.runtimes import ENGINE_SUFFIXES, engine_header, engine_network, onnx_network
 from boxwright.errors import InputError, require
 from boxwright.files import read_text, replacing
 
-FORMAT = 2  # which adds keys whose defaults do what format 1 did
 _OPTIMISER = "optimiser."
-
-
-class _Versioned(msgspec.Struct, frozen=True):
-    format: int
-
-
-class Header(_Versioned, frozen=True):
-    recipe: Recipe
-    classes: tuple[str, ...]
-    point_fields: tuple[str, ...]
-    seed: int
-    frames: str  # a digest of the training frames' ids and labels
-    first_stage: str = ""  # a digest of the model file that a second stage was trained on
-
-    @property
-    def intensity_scale(self) -> float:
-        """The intensity of the brightest return."""
-        return 255.0 if "age" in self.point_fields else 1.0
 
 
 def write_model(
@@ -62,7 +44,7 @@ def read_model(path: Path) -> tuple[Header, Model, dict[str, Tensor]]:
     except SafetensorError as error:
         hint = "; `boxwright import` reads other toolkits'" * (path.suffix in (".pth", ".pt"))
         raise InputError(f"{path}: not a model file, or cut off ({error}){hint}") from None
-    header = _header(path, text)
+    header = read_header(path, text)
     extra = [name for name in tensors if name.startswith(_OPTIMISER)]
     optimiser = {name.removeprefix(_OPTIMISER): tensors.pop(name) for name in extra}
     model = empty_model(header.recipe, header.point_fields)
@@ -73,27 +55,14 @@ def read_model(path: Path) -> tuple[Header, Model, dict[str, Tensor]]:
     return header, model, optimiser
 
 
-def _header(path: Path, text: str | None) -> Header:
-    require(text, f"{path}: is readable, but not a Boxwright model")
-    try:
-        version = msgspec.json.decode(text or "", type=_Versioned).format
-        require(
-            version <= FORMAT,
-            f"{path}: has format {version}, but this Boxwright reads up to {FORMAT}; upgrade it",
-        )
-        return msgspec.json.decode(text or "", type=Header)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path}: its header is damaged ({error})") from None
-
-
 def _read_exported(path: Path, device: torch.device) -> tuple[Header, Exported]:
     require(path.is_file(), f"{path}: no such model file")
     if path.suffix == ".onnx":
         text, network = onnx_network(path.read_bytes(), path, device)
-        return _header(path, text), network
+        return read_header(path, text), network
     beside = engine_header(path)
     require(beside.is_file(), f"{path}: needs {beside.name}, which was exported with it")
-    return _header(beside, read_text(beside)), engine_network(path.read_bytes(), path, device)
+    return read_header(beside, read_text(beside)), engine_network(path.read_bytes(), path, device)
 
 
 def load(
@@ -109,7 +78,7 @@ def load(
     file = model_path(path)
     exported = file.suffix in (".onnx", *ENGINE_SUFFIXES)
     header, model = _read_exported(file, pick_device(device)) if exported else read_model(file)[:2]
-    return detector_for(model, header.recipe, header.point_fields, device, precision, flip)
+    return detector_for(model, header, device, precision, flip)
 
 
 def model_path(path: str | PathLike[str]) -> Path:

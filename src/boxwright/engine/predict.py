@@ -1,12 +1,15 @@
 """Running a detector over a dataset or loose scans, and writing what it finds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from boxwright.console import note, progress
-from boxwright.data import layout_of, open_dataset
+from boxwright.data import Frame, layout_of, open_dataset
+from boxwright.data.clouds import SUFFIXES, count_columns, read_cloud, usual_columns
+from boxwright.data.folder.rows import result_rows
+from boxwright.data.kitti.convert import rows_from_boxes
 from boxwright.data.kitti.dataset import KittiDataset
-from boxwright.data.kitti.results import as_results
 from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.results import (
     as_submitted,
@@ -14,12 +17,11 @@ from boxwright.data.nuscenes.results import (
     sensors_used,
     write_submission,
 )
-from boxwright.data.sensors import read_scan
+from boxwright.data.result_files import write_results
 from boxwright.engine.detector import Detector
 from boxwright.engine.lidar_detector import LidarDetector
 from boxwright.errors import InputError, require
-from boxwright.files import files_in, read_rows
-from boxwright.geometry import Boxes
+from boxwright.files import files_in
 
 
 def predict(
@@ -52,27 +54,29 @@ def predict(
             frames = (as_submitted(dataset, index, boxes) for index, boxes in enumerate(found))
             write_submission(out, dataset.ids, frames, sensors_used(detector.sensor))
             return len(dataset)
-        assert isinstance(dataset, KittiDataset)
-        require(not tracks, f"{source}: has no scenes or timestamps, which tracking needs")
         paths = [out / f"{name}.txt" for name in dataset.ids]
-        texts = (rows.text() for rows in as_results(dataset, found))
+        if isinstance(dataset, KittiDataset):
+            require(not tracks, f"{source}: has no scenes or timestamps, which tracking needs")
+            texts = (rows_from_boxes(b, dataset.camera(i)).text() for i, b in enumerate(found))
+        else:
+            texts = map(result_rows, found)
     else:
         if tracks or not isinstance(detector, LidarDetector):
             needs = "tracking needs" if tracks else "a camera model needs for its calibration"
             raise InputError(f"{source}: is not a dataset, which {needs}")
         require(split is None, f"{source}: is not a dataset, so it has no split {split!r}")
-        scans = files_in(source, ".bin") if source.is_dir() else [source]
-        require(scans, f"{source}: is not a dataset and holds no .bin scans")
-        require(scans[0].suffix.lower() == ".bin", f"{source}: only .bin scans can be read")
+        scans = (
+            [p for p in files_in(source, "") if p.suffix.lower() in SUFFIXES]
+            if source.is_dir()
+            else [source]
+        )
+        require(scans, f"{source}: is not a dataset and holds no scans ({', '.join(SUFFIXES)})")
         single = source.is_file() and out.suffix == ".txt"
         paths = [out if single else out / f"{scan.stem}.txt" for scan in scans]
-        clouds = (read_scan(scan, detector.point_fields) for scan in progress(scans, "Predicting"))
-        texts = (_plain_rows(detector.detect(cloud)) for cloud in clouds)
-    if not force:
-        require_only_results(paths)
-    paths[0].parent.mkdir(parents=True, exist_ok=True)
-    for path, text in zip(paths, list(texts), strict=True):
-        path.write_text(text, encoding="utf-8")
+        require(len(set(paths)) == len(paths), f"{source}: two of its scans have the same name")
+        found = (detector.detect(_loose(scan, detector)) for scan in progress(scans, "Predicting"))
+        texts = (result_rows(replace(boxes, velocities=None)) for boxes in found)
+    write_results(paths, texts, force)
     return len(paths)
 
 
@@ -87,21 +91,13 @@ def _check_classes(detector: Detector, dataset: NuScenesDataset) -> None:
         note(f"Leaving out {', '.join(others)}: a submission for this dataset has no such class.")
 
 
-def _plain_rows(boxes: Boxes) -> str:
-    assert boxes.scores is not None
-    rows = zip(boxes.geometry.tolist(), boxes.names, boxes.scores.tolist(), strict=True)
-    return "".join(
-        f"{' '.join(f'{v:.4f}' for v in box)} {name} {score!r}\n" for box, name, score in rows
-    )
-
-
-def require_only_results(paths: list[Path]) -> None:
-    """Earlier predictions may be replaced. Labels, calibration and anything else may not."""
-    in_dataset = paths[0].resolve().parent.name in ("label_2", "calib", "ImageSets")
-    for path in paths:
-        lengths = {len(fields) for _, fields in read_rows(path)} if path.exists() else set()
-        require(
-            not in_dataset and (lengths <= {16} or lengths == {9}),
-            f"{path}: would replace a file that is not a prediction, or add to a dataset. "
-            "Use another --out, or --force.",
+def _loose(path: Path, detector: LidarDetector) -> Frame:
+    """A .bin file has the model's fields, unless its values clearly show other columns."""
+    columns: Sequence[str] = ()
+    if path.suffix.lower() == ".bin":
+        count = count_columns(path) or len(detector.point_fields)
+        columns = (
+            detector.point_fields if count == len(detector.point_fields) else usual_columns(count)
         )
+    points, fields = read_cloud(path, columns)
+    return Frame(path.name, points, point_fields=fields)

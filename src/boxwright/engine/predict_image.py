@@ -5,10 +5,10 @@ from pathlib import Path
 from boxwright.data import Frame
 from boxwright.data.kitti.calibration import read_calibration
 from boxwright.data.kitti.convert import rows_from_boxes
+from boxwright.data.result_files import require_only_results
 from boxwright.data.sensors import image_size
 from boxwright.engine.detector import Detector
 from boxwright.engine.mono_detector import MonoDetector
-from boxwright.engine.predict import require_only_results
 from boxwright.errors import require
 from boxwright.geometry import Boxes, Camera
 

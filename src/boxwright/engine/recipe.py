@@ -134,6 +134,14 @@ def load_recipe(source: str | Path, changes: Sequence[str] = ()) -> Recipe:
         raise InputError(f"{source}: {_explain(error)}") from None
 
 
+def changed_tree(changes: Sequence[str]) -> dict[str, Any]:
+    """The changes alone, as nested sections."""
+    tree: dict[str, Any] = {}
+    for change in changes:
+        _apply(tree, change)
+    return tree
+
+
 def _apply(tree: dict[str, Any], change: str) -> None:
     key, equals, text = (part.strip() for part in change.partition("="))
     require(key and equals, f"--set {change}: expected KEY=VALUE, such as train.epochs=10")

@@ -17,6 +17,7 @@ class RunFolder:
         self.model = path / "model.safetensors"
         self.checkpoint = path / "checkpoint.safetensors"
         self.recipe = path / "run-recipe.toml"
+        self.report = path / "report.html"
         self.logs = path / "tensorboard"
 
     @property

@@ -9,24 +9,15 @@ import torch
 from torch import Tensor
 
 from boxwright.engine.networks import Exported
-from boxwright.errors import InputError, require
+from boxwright.errors import InputError, optional, require
 
 ENGINE_SUFFIXES = ".engine", ".plan"
 MAX_ENGINE_POINTS = 2**20
 
-_EXTRA = "install Boxwright with its export extra, as in pip install '.[export]'"
-
-
-def optional(package: str, remedy: str = _EXTRA) -> Any:
-    try:
-        return import_module(package)
-    except ImportError as error:
-        raise InputError(f"{package} is missing ({error}); {remedy}") from None
-
 
 def onnx_network(graph: bytes, name: object, device: torch.device) -> tuple[str, Exported]:
     """The graph's Boxwright header, which may be empty, and the graph ready to run."""
-    runtime = optional("onnxruntime")
+    runtime = optional("onnxruntime", "export")
     options, providers = runtime.SessionOptions(), ["CPUExecutionProvider"]
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
     if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
@@ -48,8 +39,11 @@ def onnx_network(graph: bytes, name: object, device: torch.device) -> tuple[str,
 def tensorrt() -> Any:
     """The package, if it can be used here."""
     gpu = torch.cuda.is_available()
-    remedy = "install it with pip install tensorrt" + ". There is no NVIDIA GPU either" * (not gpu)
-    package = optional("tensorrt", remedy)
+    try:
+        package = import_module("tensorrt")
+    except ImportError as error:
+        also = ". There is no NVIDIA GPU either" * (not gpu)
+        raise InputError(f"TensorRT is missing ({error}); pip install tensorrt{also}") from None
     require(gpu, "TensorRT needs an NVIDIA GPU, and PyTorch finds none")
     return package
 

@@ -3,10 +3,14 @@
 import hashlib
 from pathlib import Path
 
+from boxwright import checks
 from boxwright.console import note
 from boxwright.data import Dataset, open_dataset
+from boxwright.data.folder.dataset import FolderDataset
 from boxwright.engine.recipe import Recipe
 from boxwright.errors import require
+
+_CHECKED_FRAMES = 64
 
 
 def training_split(data: Path, recipe: Recipe) -> Dataset:
@@ -20,6 +24,14 @@ def training_split(data: Path, recipe: Recipe) -> Dataset:
         f"{data}: no training label is of one of the model's classes ({', '.join(classes)})",
     )
     return dataset
+
+
+def require_sound(dataset: Dataset, recipe: Recipe) -> None:
+    """Stop on any fault in a sample of the frames that would spoil this recipe's training."""
+    findings = checks.check(dataset, _CHECKED_FRAMES).findings
+    faults = [str(finding) for finding in findings if recipe.sensor in finding.spoils]
+    advice = "`boxwright check` reads all the frames, and --no-check trains as they are."
+    require(not faults, "\n".join([f"{dataset.root}: would spoil training.", *faults, advice]))
 
 
 def frames_digest(dataset: Dataset) -> str:
@@ -39,6 +51,8 @@ def validation_split(data: Path, recipe: Recipe, training: Dataset) -> Dataset |
         )
         return None
     dataset = open_dataset(data, name).present(recipe.sensor)
+    if isinstance(dataset, FolderDataset) and not dataset.split_file(name).is_file():
+        note(f"Holding out the last {len(dataset)} frames. To choose others, {dataset.split_hint}.")
     if not len(dataset):
         note(f"Split {name!r} has no frames, so validation is skipped.")
         return None

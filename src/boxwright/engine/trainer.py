@@ -10,19 +10,21 @@ from torch.utils.tensorboard import SummaryWriter
 
 from boxwright.console import note, progress
 from boxwright.data import Dataset
+from boxwright.data.intensity import intensity_scale
 from boxwright.engine.batches import Batches
 from boxwright.engine.detector import Detector
 from boxwright.engine.devices import own_generator, pick_device, pick_dtype
 from boxwright.engine.first_stage import read_first_stage
+from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.methods import Model, batches_for, detector_for, objective_for, starting_model
-from boxwright.engine.model_file import FORMAT, Header, read_model, write_model
+from boxwright.engine.model_file import read_model, write_model
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.replay import replayed
 from boxwright.engine.run_folder import RunFolder
-from boxwright.engine.splits import frames_digest, training_split, validation_split
+from boxwright.engine.splits import frames_digest, require_sound, training_split, validation_split
 from boxwright.engine.step import TrainStep
 from boxwright.errors import InputError, require
-from boxwright.metrics import Scores, score
+from boxwright.metrics import Results, gathered, score
 
 _LOG_EVERY = 20  # steps; the host waits for the device only this often
 _MAX_STREAK = 20  # non-finite steps in a row
@@ -38,20 +40,25 @@ def train(
     workers: int | None = None,
     force: bool = False,
     first_stage: Path | None = None,
-) -> Scores | None:
+    checked: bool = True,
+) -> Results | None:
     """Train into the folder `out`, continuing the run there if it was interrupted.
 
     With `first_stage`, a finished CenterPoint, only the recipe's second stage is trained.
-    Returns the final validation scores, if the dataset has a validation split.
+    Unless `checked` is off, a fault in a sample of the data stops the run before it starts.
+    Returns the final validation results, if the dataset has a validation split.
     """
     run, target = RunFolder(out), pick_device(device)
     run.require_unfinished(force)
     dataset = training_split(data, recipe)
+    if checked:
+        require_sound(dataset, recipe)
     validation = validation_split(data, recipe, dataset)
     digest = frames_digest(dataset)
     fields = dataset.point_fields if recipe.sensor == "lidar" else ()
     weights, start = read_first_stage(first_stage, recipe, fields)
-    header = Header(FORMAT, recipe, recipe.model.classes, fields, seed, digest, start)
+    scale = intensity_scale(dataset) if fields else 0.0
+    header = Header(FORMAT, recipe, recipe.model.classes, fields, seed, digest, start, scale)
 
     with run.claimed():
         model, state = _resume(run, header, force) or (_fresh_model(header, dataset, weights), {})
@@ -83,7 +90,9 @@ def _resume(run: RunFolder, header: Header, force: bool) -> tuple[Model, dict[st
         return None
     try:
         saved, model, state = read_model(run.checkpoint)
-        fields = (name for name in header.__struct_fields__ if name != "format")
+        fields = (
+            name for name in header.__struct_fields__ if name not in ("format", "intensity_scale")
+        )
         changed = [n.replace("_", " ") for n in fields if getattr(saved, n) != getattr(header, n)]
         require(
             not changed,
@@ -119,7 +128,7 @@ class _Trainer:
                 detector.check(dataset, index)
             score(first, detector.detect_all(first))
 
-    def fit(self, workers: int) -> Scores | None:
+    def fit(self, workers: int) -> Results | None:
         batches, config = self.batches, self.header.recipe.train
         start, total = int(self.step.state["steps"]), len(batches)
         advance = replayed(self.step, self.device)
@@ -172,19 +181,21 @@ class _Trainer:
         )
         return means[0]
 
-    def _validate(self, board: SummaryWriter, done: int) -> Scores | None:
+    def _validate(self, board: SummaryWriter, done: int) -> Results | None:
         if not self.validation:
             return None
-        scores = score(self.validation, self._detector().detect_all(self.validation))
+        results = gathered(self.validation, self._detector().detect_all(self.validation))
+        scores = results.scores()[0]
         for name, value in scores.scalars().items():
             board.add_scalar(f"val/{name}", value, done)
         headline = (f"{name} {value:.3g}" for name, value in scores.headline().items())
         note(f"validation at step {done}: {', '.join(headline)}")
-        return scores
+        return results
 
     def _detector(self) -> Detector:
-        recipe, fields = self.header.recipe, self.header.point_fields
-        return detector_for(self.model, recipe, fields, self.device, recipe.train.precision)
+        return detector_for(
+            self.model, self.header, self.device, self.header.recipe.train.precision
+        )
 
 
 def _interval(elapsed: float, least: float) -> float:

@@ -112,6 +112,11 @@ class Boxes:
         return self.lidar_points + self.radar_points == 0
 
     @property
+    def learnable(self) -> Array:
+        """(N,) whether each box was seen and has three sides above 0."""
+        return ~self.unseen & (self.geometry[:, 3:6] > 0).all(axis=1)
+
+    @property
     def names(self) -> list[str]:
         """Each box's class name."""
         return [self.classes[label] for label in self.labels]

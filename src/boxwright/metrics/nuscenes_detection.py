@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from boxwright.data.nuscenes.dataset import Listing, NuScenesDataset
+from boxwright.data.listing import Listing
+from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.results import MAX_BOXES
 from boxwright.geometry import Array, Boxes
 from boxwright.metrics.nuscenes_filter import class_ranges, counted

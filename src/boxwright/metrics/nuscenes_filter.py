@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from boxwright.data.nuscenes.dataset import Listing, NuScenesDataset
+from boxwright.data.listing import Listing
+from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.official import BICYCLE_RACK
 from boxwright.geometry import Array, rotation_matrices
 

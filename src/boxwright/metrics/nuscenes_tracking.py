@@ -1,11 +1,13 @@
 """nuScenes' tracking metrics: AMOTA, AMOTP and the CLEAR figures, as in its devkit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from boxwright.data.nuscenes.dataset import Listing, NuScenesDataset
+from boxwright.data.listing import Listing
+from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.results import MAX_BOXES
 from boxwright.geometry import Array
 from boxwright.metrics.clear_mot import Tracks, associate, close_pairs
@@ -28,7 +30,7 @@ class TrackingScores:
     summary: dict[str, Any]  # the keys of the devkit's metrics_summary.json
 
     def scalars(self) -> dict[str, float]:
-        return {key: self.summary[key] for key in WORST}
+        return {key: self.summary[key] for key in self.summary["label_metrics"]}
 
     def headline(self) -> dict[str, float]:
         return {"AMOTA": self.summary["amota"], "AMOTP": self.summary["amotp"]}
@@ -38,18 +40,10 @@ def evaluate(dataset: NuScenesDataset, found: Listing) -> TrackingScores:
     """Score world-frame tracks in the dataset's frames. Classes with no labels are left out."""
     classes = found.boxes.classes
     (truth, true_labels), (tracks, labels) = (_filled(dataset, x) for x in counted(dataset, found))
-    figures = [
-        _score_class(_select(truth, true_labels == k), _select(tracks, labels == k))
-        for k in range(len(classes))
-    ]
-    by_class = {
-        key: {name: float(f.get(key, np.nan)) for name, f in zip(classes, figures, strict=True)}
-        for key in WORST
+    figures = {
+        name: score_class(of_class(truth, true_labels == k), of_class(tracks, labels == k))
+        for k, name in enumerate(classes)
     }
-    overall = {}
-    for key, named in by_class.items():
-        values = [value for value in named.values() if not np.isnan(value)]
-        overall[key] = float(sum(values) if key in SUMMED else np.mean(values or np.nan))
     settings = {
         "tracking_names": list(classes),
         "pretty_tracking_names": {name: name.capitalize() for name in classes},
@@ -63,10 +57,26 @@ def evaluate(dataset: NuScenesDataset, found: Listing) -> TrackingScores:
         "metric_worst": WORST,
         "num_thresholds": len(_RECALLS),
     }
-    return TrackingScores({"label_metrics": by_class, "cfg": settings, **overall})
+    return TrackingScores({"cfg": settings, **summarised(figures)})
 
 
-def _select(tracks: Tracks, rows: Array) -> Tracks:
+def summarised(
+    figures: dict[str, dict[str, float]], left_out: Sequence[str] = ()
+) -> dict[str, Any]:
+    """From each class's figures: `label_metrics`, and each figure over all classes."""
+    by_class = {
+        key: {name: float(own.get(key, np.nan)) for name, own in figures.items()}
+        for key in WORST
+        if key not in left_out
+    }
+    overall = {}
+    for key, named in by_class.items():
+        values = [value for value in named.values() if not np.isnan(value)]
+        overall[key] = float(sum(values) if key in SUMMED else np.mean(values or np.nan))
+    return {"label_metrics": by_class, **overall}
+
+
+def of_class(tracks: Tracks, rows: Array) -> Tracks:
     ids = np.unique(tracks.ids[rows], return_inverse=True)[1]
     return Tracks(tracks.frames[rows], ids, tracks.centres[rows], tracks.scores[rows])
 
@@ -102,10 +112,10 @@ def _filled(dataset: NuScenesDataset, listing: Listing) -> tuple[Tracks, Array]:
     return tracks, boxes.labels[sources]
 
 
-def _score_class(truth: Tracks, found: Tracks) -> dict[str, float]:
+def score_class(truth: Tracks, found: Tracks, distance: float = _DISTANCE) -> dict[str, float]:
     if not (count := len(truth.ids)):
         return {}
-    pairs = close_pairs(truth, found, _DISTANCE)
+    pairs = close_pairs(truth, found, distance)
     chosen, switched = associate(truth, found, pairs, -np.inf)
     # The devkit looks scores up by id, so two boxes with one id in a frame both count here.
     keys = found.frames * len(found.ids) + found.ids

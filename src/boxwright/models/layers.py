@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from boxwright.ops.dispatch import exportable
+
 M = TypeVar("M", bound=nn.Module)
 
 
@@ -39,6 +41,8 @@ class ConvNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         conv = self.conv
+        if conv.transposed and self.norm is None:
+            return enlarged(x, conv.weight, conv.bias, conv.stride[0])
         apply = functional.conv_transpose2d if conv.transposed else functional.conv2d
         weight = conv.weight.to(x.dtype, memory_format=torch.channels_last)
         x = apply(x, weight, conv.bias, conv.stride, conv.padding)  # type: ignore[arg-type]
@@ -49,6 +53,12 @@ class ConvNorm(nn.Module):
         assert self.norm is not None
         fused = nn.utils.fuse_conv_bn_eval(self.conv, self.norm, self.conv.transposed)
         self.conv, self.norm = fused.to(dtype, memory_format=torch.channels_last), None  # type: ignore[call-overload]
+
+
+@exportable
+def enlarged(x: Tensor, weight: Tensor, bias: Tensor | None, factor: int) -> Tensor:
+    """A transposed convolution whose kernel is its stride, and ReLU."""
+    return functional.conv_transpose2d(x, weight.to(x.dtype), bias, factor).relu_()
 
 
 class Linear(nn.Linear):

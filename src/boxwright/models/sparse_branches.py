@@ -26,6 +26,7 @@ class SparseBranches(nn.Module):
 
     owner: Tensor
     lag: Tensor
+    windows: Tensor
 
     def __init__(
         self, channels: int, groups: int, widths: Sequence[int], gain: float = 1.0
@@ -43,6 +44,7 @@ class SparseBranches(nn.Module):
         self.register_buffer("owner", owner, persistent=False)  # (outputs, branches)
         taps = torch.arange(25).view(5, 5)[:3, :3].ravel()
         self.register_buffer("lag", (12 + taps - taps[:, None]).ravel(), persistent=False)
+        self.register_buffer("windows", (taps + taps[:, None]).ravel(), persistent=False)
 
     def forward(self, features: Tensor, cells: Tensor) -> Tensor:
         """(B, C, H, W) features, (B, groups, K) flat cells -> (B, groups, K, outputs) float32."""
@@ -54,7 +56,7 @@ class SparseBranches(nn.Module):
 
             cells = cells.transpose(0, 1)
             patches, inside = _patches(features, cells // columns, cells % columns, 2)
-            windows = patches.unfold(3, 3, 1).unfold(4, 3, 1).movedim(5, -1)
+            windows = patches.view(-1, 25, channels).index_select(1, self.windows)
             hidden = grouped_layer(
                 windows.reshape(groups, -1, 9 * channels),
                 weight.view(groups, -1, 9 * channels),

@@ -20,12 +20,12 @@ STAND_INS: ContextVar[Mapping[str, Callable[..., Any]] | None] = ContextVar("ops
 
 
 def exportable(operation: Callable[P, R]) -> Callable[P, R]:
-    """During an export, the function of this name in `ops.portable` runs instead."""
+    """During an export, any function of this name in `ops.portable` runs instead."""
 
     @wraps(operation)
     def chosen(*arguments: P.args, **options: P.kwargs) -> R:
-        forms = STAND_INS.get()
-        return (forms[operation.__name__] if forms else operation)(*arguments, **options)
+        forms = STAND_INS.get() or {}
+        return forms.get(operation.__name__, operation)(*arguments, **options)
 
     return chosen
 

@@ -3,7 +3,7 @@
 Inside `exporting()`, each takes the place of the operation with its name.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -26,8 +26,10 @@ formulas = SimpleNamespace(**dispatch.formulas_for({"xp": _XP}, lambda function:
 
 @contextmanager
 def exporting(fixed_shapes: bool) -> Iterator[None]:
-    """With `fixed_shapes`, no tensor's size depends on values, at the price of more arithmetic."""
+    """`fixed_shapes` suits TensorRT: no size depends on values, at the price of more arithmetic."""
+    forms: dict[str, Callable[..., Any]]
     forms = {f.__name__: f for f in (group_points, pool_max, grouped_layer, aggregate, deform_conv)}
+    forms |= {} if fixed_shapes else {"enlarged": enlarged}
     token = dispatch.STAND_INS.set(forms | {"suppress": partial(suppress, fixed_shapes)})
     try:
         yield
@@ -36,8 +38,10 @@ def exporting(fixed_shapes: bool) -> Iterator[None]:
 
 
 def group_points(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    # Each field is a row. ONNX Runtime is several times as slow along a short last axis.
-    (rows, columns), frames, fields = grid.shape, points.shape[0], points.flatten(0, 1).T
+    # Each field is a row. ONNX Runtime is several times as slow along a short last axis, and would
+    # undo a plain transposition.
+    (rows, columns), frames = grid.shape, points.shape[0]
+    fields = torch.stack([points[..., k].ravel() for k in range(points.shape[2])])
     low, size, counts = (
         points.new_tensor(values)[:, None] for values in (grid.low, grid.cell, (columns, rows, 1))
     )
@@ -84,30 +88,61 @@ def suppress(
     set of boxes in which a box is kept exactly if no kept box marks it.
     """
     (groups, count), order = valid.shape, torch.arange(valid.shape[1])
+    if fixed_shapes:
+        kept = _survivors(boxes, valid, limits, circle, _every_pair)
+    else:  # most candidates score too low in every group
+        used = ((valid.float().amax(0) > 0) | (order < 2)).nonzero()[:, 0]
+        torch._check(used.shape[0] >= 2)
+        own = _survivors(boxes[:, used], valid[:, used], limits, circle, _near_pairs)
+        kept = own.new_zeros(groups, count).scatter(1, used.expand(groups, -1), own)
+    worth, places = (kept * (count - order)).topk(min(keep, count))
+    return functional.pad(torch.where(worth > 0, places, -1), (0, max(keep - count, 0)), value=-1)
+
+
+def _survivors(
+    boxes: Tensor, valid: Tensor, limits: Tensor, circle: bool, clashes: Callable[..., Tensor]
+) -> Tensor:
     x, y, _, length, width, _, yaw = boxes[..., :7].unbind(2)
     flat = formulas.make_box(x, y, 0 * x, (length, width, torch.ones_like(x)), yaw)
-    first, second = ([v[:, :, None] for v in flat], [v[:, None] for v in flat])
-    earlier = torch.where(valid, order, count).float()[:, :, None] < order.float()
-    limits = limits[:, None, None]
+    order, limits = torch.ones_like(x).cumsum(1), limits[:, None, None]
+    earlier = torch.where(valid, order, torch.inf)[:, :, None] < order[:, None]
     if circle:
-        marks = (formulas.within(first, second, limits) & earlier).float()
-    elif fixed_shapes:
-        marks = ((formulas.iou(first, second) > limits) & earlier).float()
+        marks = (formulas.within(*_crossed(flat), limits) & earlier).float()
     else:
-        reach = torch.where(valid, (length * length + width * width).sqrt() / 2, torch.nan)
-        near = formulas.within(first, second, reach[:, :, None] + reach[:, None]) & earlier
-        pairs = near.ravel().nonzero()[:, 0]
-        table, rows = torch.stack(flat).flatten(1), pairs // count
-        group = rows // count
-        sides = (table.index_select(1, k).unbind() for k in (rows, group * count + pairs % count))
-        clashes = formulas.iou(*sides) > limits.ravel().index_select(0, group)
-        marks = x.new_zeros(groups * count * count).scatter(0, pairs, clashes.float())
-    inputs = marks.view(groups, count, count), valid.float()[:, None]
+        marks = clashes(flat, earlier, limits)
+    name, start = "::".join(SURVIVORS), valid.float()[:, None]
     kept = torch.onnx.ops.symbolic(
-        "::".join(SURVIVORS), inputs, dtype=torch.float32, shape=(groups, 1, count), version=1
+        name, (marks, start), dtype=x.dtype, shape=start.shape, version=1
     )
-    worth, places = (kept[:, 0] * (count - order)).topk(min(keep, count))
-    return functional.pad(torch.where(worth > 0, places, -1), (0, max(keep - count, 0)), value=-1)
+    return kept[:, 0]
+
+
+def _crossed(flat: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    return [values[:, :, None] for values in flat], [values[:, None] for values in flat]
+
+
+def _every_pair(flat: Sequence[Tensor], earlier: Tensor, limits: Tensor) -> Tensor:
+    return ((formulas.iou(*_crossed(flat)) > limits) & earlier).float()
+
+
+def _near_pairs(flat: Sequence[Tensor], earlier: Tensor, limits: Tensor) -> Tensor:
+    count, reach = earlier.shape[1], (flat[3] * flat[3] + flat[4] * flat[4]).sqrt() / 2
+    near = formulas.within(*_crossed(flat), reach[:, :, None] + reach[:, None]) & earlier
+    pairs = near.ravel().nonzero()[:, 0]
+    table, rows = torch.stack(list(flat)).flatten(1), pairs // count
+    group = rows // count
+    sides = (table.index_select(1, k).unbind() for k in (rows, pairs + (group - rows) * count))
+    clashes = formulas.iou(*sides) > limits.ravel().index_select(0, group)
+    return near.float().ravel().scatter(0, pairs, clashes.float()).view(near.shape)
+
+
+def enlarged(x: Tensor, weight: Tensor, bias: Tensor, factor: int) -> Tensor:
+    """As a 1×1 convolution and a shuffle. ONNX Runtime has no integer transposed convolution."""
+    frames, inputs, rows, columns = x.shape
+    kernel = weight.permute(2, 3, 1, 0).reshape(-1, inputs, 1, 1)
+    x = functional.conv2d(x, kernel, torch.cat([bias] * factor**2)).relu().permute(0, 2, 3, 1)
+    x = x.reshape(frames * rows, columns, factor, -1).transpose(1, 2)
+    return x.reshape(frames, rows * factor, columns * factor, -1).permute(0, 3, 1, 2)
 
 
 def aggregate(maps: Any, uv: Tensor, weights: Tensor) -> Tensor:

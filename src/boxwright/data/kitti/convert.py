@@ -6,19 +6,24 @@ from boxwright.data.kitti import rows as kitti
 from boxwright.data.kitti.rows import Rows
 from boxwright.geometry import Boxes, Camera, corners, wrap_angle
 
+_OCCLUSIONS = np.array(["fully visible", "partly occluded", "largely occluded", ""])
+
 
 def boxes_from_rows(rows: Rows, camera: Camera) -> Boxes:
     """The rows that have a 3D box. The classes are KITTI's eight, then any others in the file."""
-    solid = rows.solid & np.array([name != kitti.DONT_CARE for name in rows.types], bool)
+    solid = rows.boxed
     values, types = rows.values[solid], [rows.types[i] for i in np.flatnonzero(solid)]
     classes = tuple(dict.fromkeys((*kitti.CLASSES, *types)))
     sizes = values[:, kitti.HWL][:, [2, 0, 1]]
     placed = np.column_stack([values[:, kitti.LOCATION], sizes, values[:, kitti.ROTATION]])
+    levels = np.where(np.isin(values[:, kitti.OCCLUSION], (0, 1, 2)), values[:, kitti.OCCLUSION], 3)
+    scored = values.shape[1] > kitti.SCORE
     return Boxes(
         camera.boxes_from_camera(placed),
         np.array([classes.index(name) for name in types], np.int64),
         classes,
-        scores=values[:, kitti.SCORE] if values.shape[1] > kitti.SCORE else None,
+        scores=values[:, kitti.SCORE] if scored else None,
+        visibility=None if scored else _OCCLUSIONS[levels.astype(int)],
     )
 
 

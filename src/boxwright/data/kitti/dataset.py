@@ -5,26 +5,25 @@ from pathlib import Path
 from typing import Self
 
 from boxwright.console import note
-from boxwright.data.dataset import Dataset
 from boxwright.data.frame import Frame
 from boxwright.data.kitti.calibration import read_calibration
 from boxwright.data.kitti.convert import boxes_from_rows
 from boxwright.data.kitti.rows import Rows, read_labels
-from boxwright.data.sensors import image_size, read_scan
+from boxwright.data.listed import ListedDataset, read_ids
+from boxwright.data.sensors import IMAGE_SUFFIXES, image_size, read_scan
 from boxwright.errors import require
-from boxwright.files import files_in, read_rows
+from boxwright.files import files_in
 from boxwright.geometry import Array, Boxes, Camera
 
 CAMERA = "image_2"
 USUAL_IMAGE_SIZE = (1242, 375)
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG")
 
 
-class KittiDataset(Dataset):
+class KittiDataset(ListedDataset):
     """The frames of one split, with each scan cut to the camera's view.
 
     A split is the ids in `ImageSets/NAME.txt`. Without that file, `train` is every frame that is
-    not in `val`, `trainval` is every frame and `test` is everything under `testing/`.
+    not in `val`, `trainval` or `all` is every frame and `test` is everything under `testing/`.
     """
 
     layout = "kitti"
@@ -46,21 +45,13 @@ class KittiDataset(Dataset):
     def recognises(root: Path) -> bool:
         return any(_holds_frames(root / part) for part in ("training", "testing", "."))
 
-    def split_file(self, split: str) -> Path:
-        return self.root / "ImageSets" / f"{split}.txt"
-
-    def has_split(self, split: str) -> bool:
-        return self.split_file(split).is_file()
-
-    @property
-    def split_hint(self) -> str:
-        return f"list ids in {self.split_file('train')} and {self.split_file('val')}"
-
     def __getitem__(self, index: int) -> Frame:
         camera = self.camera(index)
-        boxes = boxes_from_rows(self.labels(index), camera) if self.is_labelled(index) else None
+        boxes = boxes_from_rows(self.labels(index), camera) if self.has_labels(index) else None
         points = partial(_read_in_view, self.scan_path(index), camera)
-        return Frame(self.ids[index], points, boxes, {CAMERA: camera})
+        return Frame(
+            self.ids[index], points, boxes, {CAMERA: camera}, point_fields=self.point_fields
+        )
 
     def boxes(self, index: int) -> Boxes:
         return boxes_from_rows(self.labels(index), self.camera(index))
@@ -70,20 +61,6 @@ class KittiDataset(Dataset):
 
     def check_scans(self, index: int, sweeps: int) -> None:
         read_scan(self.scan_path(index), self.point_fields)
-
-    def trainable(self) -> Self:
-        """The frames that have a label file."""
-        labelled = [index for index in range(len(self)) if self.is_labelled(index)]
-        require(labelled, f"{self.label_path(0)}: no such file; no training frame has a label file")
-        if others := sorted(set(range(len(self))) - set(labelled)):
-            for index in others:
-                there = (scan := self.scan_path(index)).is_file() or self.image_path(index)
-                require(there, f"{scan}: no such scan, but split {self.split!r} lists it")
-            note(
-                f"Leaving out {len(others)} frames with no label file, such as "
-                f"{self.label_path(others[0])}. A frame with no objects has an empty one."
-            )
-        return self.subset(labelled)
 
     def present(self, sensor: str) -> Self:
         """A camera model leaves out each frame that has no image."""
@@ -112,8 +89,11 @@ class KittiDataset(Dataset):
         paths = self.scan_path, self.label_path, self.calibration_path
         return [path(index) for index in range(len(self)) for path in paths]
 
-    def is_labelled(self, index: int) -> bool:
-        return self.label_path(index).is_file()
+    def has_image(self, index: int) -> bool:
+        return self.image_path(index) is not None
+
+    def label_files(self) -> list[Path]:
+        return files_in(self.folder / "label_2", "")
 
     def labels(self, index: int) -> Rows:
         """The frame's label file, in KITTI's own terms."""
@@ -131,9 +111,9 @@ class KittiDataset(Dataset):
 
     def _ids(self, split: str) -> list[str]:
         if self.has_split(split):
-            return _read_ids(self.split_file(split))
+            return list(read_ids(self.split_file(split)))
         require(
-            split in ("train", "trainval", "test"),
+            split in ("train", "trainval", "all", "test"),
             f"{self.split_file(split)}: no such file; it would list the frames of split {split!r}",
         )
         require(self.folder.is_dir(), f"{self.folder}: no such folder, so no split {split!r}")
@@ -155,13 +135,3 @@ def _read_in_view(path: Path, camera: Camera, sweeps: int, drop_near: bool) -> A
 
 def _holds_frames(folder: Path) -> bool:
     return any((folder / name).is_dir() for name in ("velodyne", "label_2", CAMERA))
-
-
-def _read_ids(path: Path) -> list[str]:
-    lines: dict[str, int] = {}
-    for line, (name, *rest) in read_rows(path):
-        where = f"{path}, line {line}"
-        require(not rest and "/" not in name and "\\" not in name, f"{where}: expected one id")
-        require(name not in lines, f"{where}: frame {name} is on line {lines.get(name)} too")
-        lines[name] = line
-    return list(lines)

@@ -36,12 +36,17 @@ class Rows:
         values = self.values
         return (values[:, HWL] > 0).all(axis=1) & (values[:, LOCATION] != NO_LOCATION).all(axis=1)
 
+    @property
+    def boxed(self) -> Array:
+        """(N,) whether each row is an object with a 3D box."""
+        return self.solid & np.array([name != DONT_CARE for name in self.types], bool)
+
     def text(self) -> str:
         """The file's contents. Scores keep every digit, since rounding them moves AP."""
         lines = []
         for name, row in zip(self.types, self.values.tolist(), strict=True):
             numbers = (f"{value:.4f}" for value in row[ALPHA:SCORE])
-            head = name, f"{row[TRUNCATION]:.2f}", f"{row[OCCLUSION]:.0f}"
+            head = name.replace(" ", "_"), f"{row[TRUNCATION]:.2f}", f"{row[OCCLUSION]:.0f}"
             lines.append(" ".join([*head, *numbers, *map(repr, row[SCORE:])]) + "\n")
         return "".join(lines)
 

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from boxwright.console import note
 from boxwright.data.dataset import Dataset
 from boxwright.data.frame import Frame
+from boxwright.data.listing import Listing
 from boxwright.data.nuscenes import official
 from boxwright.data.nuscenes.index import load_index
 from boxwright.data.nuscenes.splits import Splits, pick_version, table_folders
@@ -20,16 +21,6 @@ from boxwright.errors import InputError, require
 from boxwright.geometry import Array, Boxes, Camera, pose_matrices, quaternion_yaws
 
 _STORED_FIELDS = ("x", "y", "z", "intensity", "ring")
-
-
-class Listing(NamedTuple):
-    """The boxes of many frames, in world coordinates. Each frame's are next to each other."""
-
-    frames: Array  # (N,) each box's frame, as an index into the dataset
-    boxes: Boxes
-
-    def where(self, kept: Array) -> "Listing":
-        return Listing(self.frames[kept], self.boxes[kept])
 
 
 class NuScenesDataset(Dataset):
@@ -109,6 +100,7 @@ class NuScenesDataset(Dataset):
             self.scene_names[table["sample_scene"][sample]],
             1e-6 * float(table["sample_time"][sample]),
             poses[0],
+            self.point_fields,
         )
 
     def all_ids(self) -> list[str]:
@@ -138,6 +130,9 @@ class NuScenesDataset(Dataset):
     def label_record(self, index: int) -> str:
         rows, names = self._rows(index), ("label_pose", "label_size")
         return sha256(b"".join(self.index[name][rows].tobytes() for name in names)).hexdigest()
+
+    def has_scan(self, index: int) -> bool:
+        return self._path(self.index["sample_scan"][self.samples[index]]).is_file()
 
     def check_scans(self, index: int, sweeps: int) -> None:
         for capture in self._sweeps(self.samples[index], sweeps):

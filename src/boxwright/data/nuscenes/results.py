@@ -10,8 +10,9 @@ import msgspec
 import numpy as np
 
 from boxwright.console import note, progress
+from boxwright.data.listing import Listing
 from boxwright.data.nuscenes import official
-from boxwright.data.nuscenes.dataset import Listing, NuScenesDataset
+from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.tables import Quaternion, Vector, column
 from boxwright.errors import InputError, require
 from boxwright.files import explain, read_json, replacing

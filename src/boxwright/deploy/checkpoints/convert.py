@@ -7,18 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from boxwright.data.clouds import FIELDS
 from boxwright.deploy.checkpoints.centerpoint import MMDETECTION3D, OPENPCDET, plan_centerpoint
 from boxwright.deploy.checkpoints.plan import Plan
 from boxwright.deploy.checkpoints.reading import Checkpoint, read_checkpoint
 from boxwright.deploy.checkpoints.smoke import plan_smoke
 from boxwright.deploy.checkpoints.sparsedrive import plan_sparsedrive
+from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.methods import empty_model
-from boxwright.engine.model_file import FORMAT, Header, write_model
+from boxwright.engine.model_file import write_model
 from boxwright.engine.recipe import Recipe, load_recipe
 from boxwright.errors import InputError, require
 from boxwright.models.centerpoint.config import CenterPointConfig
 
-_FIELDS = "x", "y", "z", "intensity", "age"
 _VOXEL_RECIPES = "centerpoint-nuscenes-voxel", "centerpoint-nuscenes-voxel-10cm"
 
 
@@ -114,7 +115,9 @@ def import_checkpoint(source: Path, out: Path, recipe_name: str | None = None) -
     except InputError as error:
         hint = "" if "recipe" in str(error) else ". If it is not a published model, give --recipe"
         raise InputError(f"{source}: as {family.name}: {error}{hint}") from None
-    write_model(out, Header(FORMAT, recipe, recipe.model.classes, fields, 0, ""), model)
+    scale = {5: 255.0, 4: 1.0}.get(len(fields), 0.0)  # as in nuScenes, and in KITTI
+    header = Header(FORMAT, recipe, recipe.model.classes, fields, 0, "", intensity_scale=scale)
+    write_model(out, header, model)
     return family.name
 
 
@@ -163,4 +166,4 @@ def _point_fields(family: Family, checkpoint: Checkpoint, recipe: Recipe) -> tup
         count = first.numel() // (27 * config.voxels.channels[0])
     else:
         count = first.numel() // config.encoder_channels[0] - 6
-    return _FIELDS[: min(max(count, 3), 5)]
+    return FIELDS[: min(max(count, 3), 5)]

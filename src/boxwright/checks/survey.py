@@ -1,0 +1,174 @@
+"""One pass over a dataset: its counts and ranges, and what is wrong with it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from boxwright.checks.cameras import misfit
+from boxwright.checks.findings import ALL, Finding, some
+from boxwright.checks.readings import convention_findings, lone_findings, point_counts
+from boxwright.console import progress
+from boxwright.data import Dataset, Frame, open_dataset, open_everything
+from boxwright.data.listed import ListedDataset
+from boxwright.errors import InputError
+from boxwright.geometry import Array
+
+
+@dataclass(frozen=True)
+class Survey:
+    counts: dict[str, int]
+    ranges: dict[str, list[float]]  # each point field's least and greatest value
+    classes: dict[str, dict[str, Any]]  # each one's boxes, median size and median points
+    findings: list[Finding]
+
+
+@dataclass
+class _Tally:
+    names: list[str] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)  # of each box, for messages
+    boxes: list[Array] = field(default_factory=lambda: [np.empty((0, 7))])
+    held: list[Array] = field(default_factory=lambda: [np.empty((0, 17), int)])  # -1 if not known
+    extremes: list[Array] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    unreadable: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    misfits: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, frame: Frame, source: str, scanned: bool) -> None:
+        points = None
+        try:
+            points = frame.read_points(1) if scanned else None
+        except InputError as error:
+            self.unreadable[str(error)] = ("lidar",)
+        if points is not None and len(points):
+            self.counts["points"] += len(points)
+            columns = np.ascontiguousarray(points.T)
+            self.extremes += [columns.min(1), columns.max(1)]
+        for name, camera in frame.cameras.items():
+            if camera.image is not None and (wrong := misfit(camera, points)):
+                self.misfits[f"{name} {wrong[0]}", wrong[1]].append(frame.id)
+        if (boxes := frame.boxes) is not None:
+            held = (
+                np.full((len(boxes), 17), -1)
+                if points is None
+                else point_counts(points, boxes.geometry)
+            )
+            held[boxes.unseen | (boxes.lidar_points == 0)] = -1  # the dataset says so itself
+            self.counts.update({"labelled frames": 1, "boxes": len(boxes)})
+            self.names += boxes.names
+            self.places += [f"{source}, box {k + 1} ({name})" for k, name in enumerate(boxes.names)]
+            self.boxes.append(boxes.geometry)
+            self.held.append(held)
+
+
+def check(dataset: Dataset, most: int | None = None) -> Survey:
+    """With `most`, the files of only that many frames, evenly spread, are read."""
+    tally, sample = _Tally(), dataset.sample(most or len(dataset))
+    scanned = any(map(sample.has_scan, range(len(sample))))
+    for index in progress(range(len(sample)), "Checking"):
+        try:
+            tally.add(sample[index], sample.label_source(index), scanned)
+        except InputError as error:
+            tally.unreadable[str(error)] = ALL
+
+    boxes, held, names = (
+        np.concatenate(tally.boxes),
+        np.concatenate(tally.held),
+        np.array(tally.names),
+    )
+    classes = {}
+    for name, count in Counter(tally.names).most_common():
+        known = held[(names == name) & (held[:, -1] >= 0), -1]
+        size = np.median(boxes[names == name, 3:6], 0).round(2).tolist()
+        classes[name] = {
+            "boxes": count,
+            "size": size,
+            "points": int(np.median(known)) if len(known) else None,
+        }
+    limits = (
+        zip(np.min(tally.extremes, 0).tolist(), np.max(tally.extremes, 0).tolist(), strict=True)
+        if tally.extremes
+        else ()
+    )
+    ranges = {
+        name: list(pair)
+        for name, pair in zip(dataset.point_fields if tally.extremes else (), limits, strict=True)
+    }
+    findings = [
+        *_file_findings(tally),
+        *_box_findings(boxes, held, tally),
+        *_layout_findings(dataset),
+    ]
+    findings.sort(key=lambda finding: not finding.spoils)
+    return Survey({"frames": len(sample), **tally.counts}, ranges, classes, findings)
+
+
+def _file_findings(tally: _Tally) -> Iterator[Finding]:
+    if tally.unreadable:
+        spoils = max(tally.unreadable.values(), key=len)
+        yield Finding(
+            "unreadable", some(list(tally.unreadable)), "Mend or remove each such file.", spoils
+        )
+    for (wrong, fix), frames in list(tally.misfits.items())[:10]:
+        yield Finding("calibration", f"Camera {wrong}, in frame {some(frames)}.", fix, ("camera",))
+    spellings = defaultdict(list)
+    for name, count in Counter(tally.names).items():
+        spellings[name.casefold()].append(f"{name} ({count})")
+    if mixed := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        fix = "They are trained as one class. Give them one spelling, or names that differ by more."
+        yield Finding("class-case", f"Class names differ only in case: {some(mixed)}.", fix)
+
+
+def _box_findings(boxes: Array, held: Array, tally: _Tally) -> Iterator[Finding]:
+    solid, places = (boxes[:, 3:6] > 0).all(1), np.array(tally.places, object)
+    if not solid.all():
+        evidence = f"A side is 0 or less in {some(places[~solid].tolist())}."
+        yield Finding("non-positive-size", evidence, "Give each box three sides above 0.", ALL)
+    known = solid & (held[:, -1] >= 0)
+    boxes, held, places = boxes[known], held[known], places[known]
+    yield from (conventions := convention_findings(held, boxes))
+    if conventions:
+        return
+    labels = np.unique([name.casefold() for name in tally.names], return_inverse=True)[1][known]
+    yield from lone_findings(held, boxes, labels, places.tolist())
+    if (empty := held[:, -1] == 0).any():
+        evidence = (
+            f"{empty.sum()} of {len(empty)} boxes hold no point: {some(places[empty].tolist())}."
+        )
+        if empty.mean() > 0.5:
+            fix = "Give the labels in metres in their own scan's frame, under its name."
+            yield Finding("empty-box", evidence, fix, ("lidar",))
+        else:
+            yield Finding(
+                "empty-box",
+                evidence,
+                "Look at them with `boxwright view`. Hidden objects are usual.",
+            )
+
+
+def _layout_findings(dataset: Dataset) -> Iterator[Finding]:
+    if not isinstance(dataset, ListedDataset):
+        return
+    whole = open_everything(dataset.root)
+    assert isinstance(whole, ListedDataset)
+    paths = [whole.label_path(index) for index in range(len(whole))]
+    files = set(whole.label_files())
+    if alone := [str(whole.scan_path(k)) for k, path in enumerate(paths) if path not in files]:
+        fix = "They are not trained on. A frame with no objects needs an empty label file."
+        yield Finding("unpaired", f"These have no label file: {some(alone)}.", fix)
+    if strays := sorted(files - set(paths)):
+        fix = "Name each as its scan is named, with the suffix of the other labels."
+        yield Finding("unpaired", f"These labels belong to no frame: {some(strays)}.", fix)
+    if dataset.has_split("train") and dataset.has_split("val"):
+        try:
+            train, val = (set(open_dataset(dataset.root, split).ids) for split in ("train", "val"))
+        except InputError as error:
+            yield Finding("unreadable", str(error), "Mend the list.", ALL)
+            return
+        if both := sorted(train & val):
+            fix = "Take them out of one, or the validation scores will be too high."
+            yield Finding(
+                "split-overlap", f"These frames are in both train and val: {some(both)}.", fix
+            )

@@ -1,0 +1,131 @@
+"""`centerpoint-auto`: a recipe's settings, taken from the training frames."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxwright.data import Dataset, open_dataset
+from boxwright.data.intensity import intensity_scale
+from boxwright.data.listing import class_names
+from boxwright.engine.recipe import Recipe, changed_tree, load_recipe
+from boxwright.errors import require
+from boxwright.geometry import Array
+
+AUTO = "centerpoint-auto"
+
+_MOST_PILLARS = 512**2
+_GROUP_SPAN = 6  # the ratio of sizes that one group holds
+_SAMPLES = 10_800  # in a run, but for very small or large datasets
+_PLENTY = 1000  # frames, from which a wider network pays
+
+
+def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[str]]:
+    """The recipe, and what was chosen. The choices allow for `changes`, which override them."""
+    given = changed_tree(changes)
+    reading, model = given.get("data", {}), given.get("model", {})
+    dataset = open_dataset(data, reading.get("train_split", "train"))
+    require(len(dataset), f"{data}: split {dataset.split!r} has no frames")
+    dataset = dataset.trainable()
+    dataset = dataset.present("lidar") or dataset
+    sample = dataset.sample(2000)
+    frames = [boxes[boxes.learnable] for boxes in map(sample.boxes, range(len(sample)))]
+    aliased = {name.casefold() for name in reading.get("aliases", ())}
+    scored = getattr(dataset, "scored_classes", None)
+    found = [n for n in class_names(frames) if n.casefold() not in aliased and n in (scored or [n])]
+    own = load_recipe(AUTO, [c for c in changes if c.startswith("model.groups")]).model.classes
+    classes = own if "groups" in model else found
+    frames = [boxes.relabelled(classes, reading.get("aliases")) for boxes in frames]
+    require(any(frames), f"{data}: the training frames have no labels to learn from")
+    geometry, labels = (
+        np.concatenate([getattr(b, k) for b in frames]) for k in ("geometry", "labels")
+    )
+    counts = dict(zip(classes, np.bincount(labels, minlength=len(classes)).tolist(), strict=True))
+    sizes = {
+        n: np.median(geometry[labels == k, 3:6], 0) for k, n in enumerate(classes) if counts[n]
+    }
+
+    low, high = _extent(dataset, geometry)
+    common = [size for name, size in sizes.items() if counts[name] >= 0.01 * len(labels)]
+    # A large object needs about 20 pillars along it, and a small one 3 across.
+    wanted = min(
+        max(size[:2].max() / 20, min(size[:2].min() / 3, 0.2)) for size in common or sizes.values()
+    )
+    affordable = math.sqrt(np.prod((high - low)[:2]) / _MOST_PILLARS)
+    side = model.get("pillar_size", float(f"{max(wanted, affordable):.2g}"))
+    require(isinstance(side, int | float) and side > 0, "model.pillar_size must be above 0")
+    # Two blocks see about 60 pillars, and each further one doubles that.
+    longest = max(size[:2].max() for size in common or sizes.values())
+    blocks = 2 + int(np.clip(math.ceil(math.log2(1.5 * longest / side / 60)), 0, 4))
+    step = side * 2**blocks
+    low[:2], high[:2] = np.floor(low[:2] / step) * step, np.ceil(high[:2] / step) * step
+
+    width, moving = (
+        32 if len(dataset) < _PLENTY else 64,
+        [b.velocities for b in frames if b.velocities is not None],
+    )
+    chosen: dict[str, Any] = {
+        "model.groups": _groups(sizes),
+        "model.point_range": np.r_[low, high].round(6).tolist(),
+        "model.pillar_size": side,
+        "model.field_units": [
+            intensity_scale(dataset) if name == "intensity" else 0.25
+            for name in dataset.point_fields[3:]
+        ],
+        "model.velocity": any(np.isfinite(values).any() for values in moving),
+        "model.encoder_channels": [width],
+        "model.head_channels": width,
+        "model.neck.channels": [width] + [2 * width] * (blocks - 1),
+        "model.neck.strides": [2] * blocks,
+        "model.neck.depths": [2, 4] + [3] * (blocks - 2),
+        "model.neck.resampled_channels": width,
+        "model.decode.keep": int(np.clip(2 * max(map(len, frames)), 100, 500)),
+        "augment.mirror_x": 0.5 * bool(low[0] == -high[0]),
+        "augment.mirror_y": 0.5 * bool(low[1] == -high[1]),
+        "augment.translation": [side, side, round(0.15 * float(np.median(geometry[:, 5])), 2)],
+        "augment.paste": {n: int(np.clip(3.5 * counts[n] / len(frames), 3, 15)) for n in sizes},
+        "train.batch_size": width // 16,
+        "train.epochs": (epochs := int(np.clip(_SAMPLES / len(dataset), 20, 500))),
+        "train.validate_every": epochs // 4,
+    }
+    overridden = {change.partition("=")[0].strip() for change in changes}
+    lines = [f"{key}={_toml(value)}" for key, value in chosen.items() if key not in overridden]
+    return load_recipe(AUTO, [*lines, *changes]), lines
+
+
+def _extent(dataset: Dataset, boxes: Array) -> tuple[Array, Array]:
+    """The corners of the space that the scans cover, as far out and as high as the labels go."""
+    halves = np.hypot(boxes[:, 3], boxes[:, 4]) / 2
+    reach = np.quantile(np.hypot(boxes[:, 0], boxes[:, 1]) + halves, 0.99, method="higher")
+    points = np.concatenate([frame.read_points(1)[::7, :2] for frame in dataset.sample(16)])
+    places = [points[np.hypot(*points.T) < reach], boxes[np.hypot(*boxes[:, :2].T) < reach, :2]]
+    # Few labels say little about where the next will be.
+    room = 1 + 0.5 / math.sqrt(len(boxes))
+    bounds = [np.quantile(values, [0.001, 0.999], axis=0) for values in places if len(values)]
+    low, high = room * np.min(bounds, axis=(0, 1)), room * np.max(bounds, axis=(0, 1))
+    low, high = np.minimum(low, high - 2 * halves.max()), np.maximum(high, low + 2 * halves.max())
+    around, sides = np.minimum(-low, high) > 0.3 * np.maximum(-low, high), np.maximum(-low, high)
+    low, high = np.where(around, -sides, low), np.where(around, sides, high)
+    margin = np.median(boxes[:, 5]) / 2
+    bottom = np.quantile(boxes[:, 2] - boxes[:, 5] / 2, 0.005) - margin
+    top = np.quantile(boxes[:, 2] + boxes[:, 5] / 2, 0.995) + margin
+    return np.append(low, math.floor(10 * bottom) / 10), np.append(high, math.ceil(10 * top) / 10)
+
+
+def _groups(sizes: dict[str, Array]) -> list[list[str]]:
+    """Classes of like size share a group, so that a large box never suppresses a small one."""
+    groups, largest = list[list[str]](), math.inf
+    for name in sorted(sizes, key=lambda name: -np.hypot(*sizes[name][:2])):
+        if (diagonal := np.hypot(*sizes[name][:2])) * _GROUP_SPAN < largest:
+            groups, largest = [*groups, []], diagonal
+        groups[-1].append(name)
+    return groups
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(k)}={_toml(v)}" for k, v in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,37 @@
+"""What a model file says about its weights."""
+
+from pathlib import Path
+
+import msgspec
+
+from boxwright.engine.recipe import Recipe
+from boxwright.errors import InputError, require
+
+FORMAT = 2  # which adds keys whose defaults do what format 1 did
+
+
+class _Versioned(msgspec.Struct, frozen=True):
+    format: int
+
+
+class Header(_Versioned, frozen=True):
+    recipe: Recipe
+    classes: tuple[str, ...]
+    point_fields: tuple[str, ...]
+    seed: int
+    frames: str  # a digest of the training frames' ids and labels
+    first_stage: str = ""  # a digest of the model file that a second stage was trained on
+    intensity_scale: float = 0.0  # the brightest return's value in training; 0 if not known
+
+
+def read_header(path: Path, text: str | None) -> Header:
+    require(text, f"{path}: is readable, but not a Boxwright model")
+    try:
+        version = msgspec.json.decode(text or "", type=_Versioned).format
+        require(
+            version <= FORMAT,
+            f"{path}: has format {version}, but this Boxwright reads up to {FORMAT}; upgrade it",
+        )
+        return msgspec.json.decode(text or "", type=Header)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path}: its header is damaged ({error})") from None
