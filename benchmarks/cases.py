@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 import boxwright as bw
-from benchmarks import cameras, files, mono, peers, plain, voxels, workloads
+from benchmarks import cameras, files, growth, mono, peers, plain, voxels, workloads
 from benchmarks.workloads import NETWORKS
 from boxwright.engine.devices import pick_dtype
 from boxwright.engine.lidar_detector import LidarDetector
@@ -206,4 +206,5 @@ CASES = {
         "Boxwright, varying objects too": partial(files.loading, [files.EVERY_AUGMENTATION]),
     },
     **{f"track-{count}": {"Boxwright": partial(files.tracking, count)} for count in (173, 500)},
+    **growth.CASES,
 }

@@ -41,7 +41,7 @@ class Command:
             raise subprocess.CalledProcessError(process.returncode, self.words)
 
 
-def _made(name, make):
+def made(name, make):
     path = Path(os.environ["XDG_CACHE_HOME"], name)
     if not path.exists():
         make(path)
@@ -60,14 +60,14 @@ def kitti_eval(ours, rng, device):
             archive.extractall(path, filter="data")
         (path / "kitti-val/results/lidar").rename(path / "kitti-val/results/data")
 
-    root = _made("kitti", unpack) / "kitti-val"
+    root = made("kitti", unpack) / "kitti-val"
     if ours:
         return Command(*BOXWRIGHT, "eval", root, root / "results")
     return Command(_program("KITTI_EVALUATOR"), root / "training/label_2", root / "results")
 
 
 def nuscenes_eval(task, scenes, ours, rng, device):
-    root = _made(f"val-{scenes}", partial(nuscenes_files.write_val, scenes=scenes))
+    root = made(f"val-{scenes}", partial(nuscenes_files.write_val, scenes=scenes))
     results = root / {"detection": "detections.json", "tracking": "tracks.json"}[task]
     if ours:
         return Command(*BOXWRIGHT, "eval", root, results, fresh=True)
@@ -79,7 +79,7 @@ def nuscenes_eval(task, scenes, ours, rng, device):
 
 
 def opening(indexed, ours, rng, device):
-    root = _made("trainval", nuscenes_files.write_trainval)
+    root = made("trainval", nuscenes_files.write_trainval)
     if ours:
         code = f"import boxwright; boxwright.open_dataset({str(root)!r}, 'train')[0]"
         if indexed:
@@ -91,7 +91,7 @@ def opening(indexed, ours, rng, device):
 
 def loading(changes, rng, device):
     """A batch of four, on one core."""
-    dataset = bw.open_dataset(_made("scans", nuscenes_files.write_scans))
+    dataset = bw.open_dataset(made("scans", nuscenes_files.write_scans))
     recipe = load_recipe("centerpoint-nuscenes", ["train.batch_size=4", *changes])
     batches, steps = PointBatches(dataset, recipe, seed=0), count()
     return lambda: batches[next(steps) % len(batches)]
@@ -102,7 +102,7 @@ def tracking(boxes_in_a_frame, rng, device):
     root = workloads.real("nuscenes-val")
     path = root / "results/centerpoint-detections.json"
     if boxes_in_a_frame == 500:
-        root = _made("val-2", partial(nuscenes_files.write_val, scenes=2))
+        root = made("val-2", partial(nuscenes_files.write_val, scenes=2))
         path = root / "detections.json"
     dataset = bw.open_dataset(root)
     places, boxes = read_submission(dataset, path).listing

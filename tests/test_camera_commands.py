@@ -13,7 +13,7 @@ from support import TINY_CAMERA
 from torch.testing import assert_close
 
 import boxwright as bw
-from boxwright.engine import trainer
+from boxwright.engine import loop, trainer
 from boxwright.engine.batches import Batches
 from boxwright.engine.methods import starting_model
 from boxwright.engine.recipe import load_recipe
@@ -36,7 +36,7 @@ def model(drives, tmp_path_factory):
 def test_an_interrupted_run_keeps_its_memory_and_its_dropout(model, drives, tmp_path, monkeypatch):
     whole = Batches.__getitem__
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(trainer, "_interval", lambda *_: -1)
+        patch.setattr(loop, "_interval", lambda *_: -1)
         patch.setattr(Batches, "__getitem__", lambda b, step: 1 / (step - 3) and whole(b, step))
         train(drives, tmp_path)
     assert load_file(tmp_path / "checkpoint.safetensors")["optimiser.memory.valid"].all()

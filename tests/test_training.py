@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.testing import assert_close
 
 import boxwright as bw
-from boxwright.engine import trainer
+from boxwright.engine import loop, trainer
 from boxwright.engine.batches import Batches
 from boxwright.engine.recipe import load_recipe
 from boxwright.engine.run_folder import RunFolder
@@ -29,7 +30,7 @@ def interrupt(data, out, monkeypatch, **options):
         return whole(batches, step)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trainer, "_interval", lambda *_: -1)
+        patch.setattr(loop, "_interval", lambda *_: -1)
         patch.setattr(Batches, "__getitem__", until_four)
         train(data, out, **options)
 
@@ -89,6 +90,58 @@ def test_a_torn_checkpoint_is_named(streets, tmp_path):
     with pytest.raises(bw.InputError, match=r"checkpoint\.safetensors: not a model.*--force"):
         train(streets, tmp_path)
     assert train(streets, tmp_path, force=True)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:999], lambda b: b[:-999] + bytes(range(111)) * 9, lambda b: b""]
+)
+def test_a_torn_checkpoint_costs_one_interval(
+    damage, streets, model_file, tmp_path, monkeypatch, capsys
+):
+    interrupt(streets, tmp_path, monkeypatch)
+    checkpoint = RunFolder(tmp_path).checkpoint
+    checkpoint.write_bytes(damage(checkpoint.read_bytes()))
+    train(streets, tmp_path)
+    said = capsys.readouterr().err
+    assert "Going back to the checkpoint before it" in said and "from step 3" in said
+    assert (tmp_path / "model.safetensors").read_bytes() == model_file.read_bytes()
+
+
+def test_a_full_disk_costs_what_could_not_be_saved(
+    streets, model_file, tmp_path, monkeypatch, capsys
+):
+    interrupt(streets, tmp_path, monkeypatch)
+    opened = Path.open
+
+    def full(path, mode="r", *others, **named):
+        is_full = set(mode) & set("wa") and "recipe" not in path.name
+        return opened(Path("/dev/full") if is_full else path, mode, *others, **named)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"model\.safetensors"):
+        patch.setattr(Path, "open", full)
+        train(streets, tmp_path)
+    said = capsys.readouterr().err
+    assert "step 6 could not be saved (No space left" in said and "lack some figures" in said
+    train(streets, tmp_path)
+    assert "from step 4" in capsys.readouterr().err
+    assert (tmp_path / "model.safetensors").read_bytes() == model_file.read_bytes()
+
+
+def test_a_run_of_a_newer_format_is_refused_and_kept(streets, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer, "FORMAT", 99)
+        interrupt(streets, tmp_path, monkeypatch)
+    with pytest.raises(bw.InputError, match=r"checkpoint\.safetensors: has format 99"):
+        train(streets, tmp_path)
+    assert RunFolder(tmp_path).previous.exists()
+
+
+def test_an_index_of_a_newer_format_is_refused(drives, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    bw.open_dataset(drives)
+    next(tmp_path.rglob("manifest.json")).write_text('{"format": 99}')
+    with pytest.raises(bw.InputError, match=f"{tmp_path}.*: has format 99"):
+        bw.open_dataset(drives)
 
 
 def test_norm_statistics_stop_changing_when_the_recipe_says(streets, tmp_path):

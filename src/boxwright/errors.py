@@ -1,4 +1,4 @@
-"""The one exception that stands for a user's mistake."""
+"""The exceptions that reach a user as a plain message."""
 
 from importlib import import_module
 from typing import Any
@@ -6,6 +6,21 @@ from typing import Any
 
 class InputError(ValueError):
     """A file, setting or argument is wrong. The message names it and needs no traceback."""
+
+
+class NewerFormatError(InputError):
+    """A later release wrote this. It is not damaged, and must not be replaced."""
+
+
+class StoppedError(KeyboardInterrupt):
+    """A signal ended the work in good order. The arguments are a message and its number."""
+
+
+def require_format(name: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise NewerFormatError(
+            f"{name}: has format {version}, but this Boxwright reads up to {newest}; upgrade it"
+        )
 
 
 def require(condition: object, message: str) -> None:

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
+from boxwright import limits
 from boxwright.errors import InputError, require
 
 K = TypeVar("K")
@@ -23,16 +24,23 @@ _NOT_FINITE = re.compile(rb"(?:NaN|Infinity|-Infinity)(?=\s*[,\]}])")
 
 def read_text(path: Path) -> str:
     """The file's UTF-8 text, without a byte-order mark and with any line ending read as one."""
+    limits.require_within(path, path.stat().st_size, limits.TEXT_BYTES, "bytes")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
-def read_rows(path: Path) -> list[tuple[int, list[str]]]:
+def read_lines(path: Path, most: int = limits.LINES) -> Iterator[tuple[int, str]]:
+    """Each line with its number."""
+    text = read_text(path)
+    limits.require_within(path, text.count("\n"), most, "lines")
+    return enumerate(text.split("\n"), start=1)
+
+
+def read_rows(path: Path, most: int = limits.LINES) -> list[tuple[int, list[str]]]:
     """(line number, fields) for each line that is not blank."""
-    lines = enumerate(read_text(path).split("\n"), start=1)
-    return [(number, fields) for number, line in lines if (fields := line.split())]
+    return [(number, row) for number, line in read_lines(path, most) if (row := line.split())]
 
 
 def read_toml(path: Path, kind: type[T]) -> T:
@@ -45,6 +53,7 @@ def read_toml(path: Path, kind: type[T]) -> T:
 def map_file(path: Path) -> memoryview:
     """The file's bytes, without a copy: a table or a submission can pass a gigabyte."""
     require(path.stat().st_size, f"{path}: is empty")
+    limits.require_within(path, path.stat().st_size, limits.JSON_BYTES, "bytes")
     with path.open("rb") as file:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
@@ -84,15 +93,24 @@ def read_ahead(read: Callable[[K], T], keys: Iterable[K], threads: int) -> Itera
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a scratch path to write, which takes the place of `path` once it is whole on disk."""
+def replacing(path: Path, backup: Path | None = None) -> Iterator[Path]:
+    """Give a scratch path to write, which takes the place of `path` once it is whole on disk.
+
+    What was there is then moved to `backup`. An error in writing names `path`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
+        if backup and path.exists():
+            path.replace(backup)
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(scratch)):
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -11,7 +11,9 @@ Real = Annotated[float, Meta(ge=-1e9, le=1e9)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Share = Annotated[float, Meta(ge=0, le=1)]
-Sizes = Annotated[tuple[Size, ...], Meta(min_length=1)]
+Width = Annotated[int, Meta(ge=1, le=4096)]  # channels, or a stride
+Depth = Annotated[int, Meta(ge=1, le=64)]  # layers, or other repeated parts
+Sizes = Annotated[tuple[Width, ...], Meta(min_length=1, max_length=16)]
 Names = Annotated[tuple[Annotated[str, Meta(pattern=r"^\S+( \S+)*\Z")], ...], Meta(min_length=1)]
 
 

@@ -17,6 +17,7 @@ from boxwright.cli import (
     train,
     view,
 )
+from boxwright.console import complain, explained
 from boxwright.errors import InputError
 
 app = typer.Typer(
@@ -44,7 +45,5 @@ def main() -> None:
     try:
         app(prog_name="boxwright")
     except (InputError, OSError) as error:
-        named = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}" if named else error  # type: ignore[union-attr]
-        print(f"error: {message}", file=sys.stderr)
+        complain(explained(error))
         sys.exit(2)

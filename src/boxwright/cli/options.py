@@ -9,6 +9,9 @@ Data = Annotated[Path, Argument(metavar="DATA", help="A dataset's folder.")]
 Device = Annotated[
     str | None, Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.")
 ]
+Devices = Annotated[
+    int, Option(min=1, max=256, help="Share the work among this many GPUs or CPU processes.")
+]
 Force = Annotated[bool, Option("--force", help="Replace what is already there.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, or a run's folder.")]
 Partial = Annotated[

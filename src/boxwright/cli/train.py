@@ -3,7 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from boxwright.cli.options import Changes, Data, Device, Force, Seed
+from boxwright.cli.launch import spread_over
+from boxwright.cli.options import Changes, Data, Device, Devices, Force, Seed
 from boxwright.cli.recipes import chosen_recipe
 from boxwright.errors import require
 
@@ -17,6 +18,7 @@ def train(
     changes: Changes = None,
     seed: Seed = 0,
     device: Device = None,
+    devices: Devices = 1,
     workers: Annotated[
         int | None, Option(min=0, help="Loader processes. Default: up to 12 on a GPU, else 0.")
     ] = None,
@@ -31,6 +33,7 @@ def train(
 
     run, changes = RunFolder(out), list(changes or ())
     run.require_unfinished(force)  # before the second that importing PyTorch takes
+    spread_over(devices)
     settings = chosen_recipe(recipe, changes, data)
     if first_stage:
         require(settings.kind == "centerpoint", "--first-stage is only for centerpoint")
@@ -38,13 +41,27 @@ def train(
 
     from boxwright.engine import trainer
     from boxwright.engine.model_file import load
+    from boxwright.engine.ranks import joined
     from boxwright.engine.splits import training_split
     from boxwright.metrics import gathered
     from boxwright.report.page import write_report
     from boxwright.report.tables import table
 
-    options = {"seed": seed, "device": device, "workers": workers, "force": force}
-    results = trainer.train(settings, data, out, first_stage=first_stage, checked=check, **options)  # type: ignore[arg-type]
+    with joined(device) as (ranks, device):
+        results = trainer.train(
+            settings,
+            data,
+            out,
+            seed=seed,
+            device=device,
+            workers=workers,
+            force=force,
+            first_stage=first_stage,
+            checked=check,
+            ranks=ranks,
+        )
+    if not ranks.first:
+        return
     if validated := results is not None:
         print(table(results.scores()[0]))
     print(f"Saved {run.model}", flush=True)

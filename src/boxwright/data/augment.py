@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from boxwright.data.images import ImagesConfig
 from boxwright.data.objects import ObjectsConfig
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes, rotation_z
 from boxwright.ops.cpu.compiling import kernel
-from boxwright.settings import Count, NonNegative, Positive, Settings, Share
+from boxwright.settings import NonNegative, Positive, Settings, Share
 
 
 class AugmentConfig(Settings, frozen=True):
@@ -19,7 +21,7 @@ class AugmentConfig(Settings, frozen=True):
     rotation: NonNegative = math.pi / 4
     scale: tuple[Positive, Positive] = (0.95, 1.05)
     translation: tuple[NonNegative, NonNegative, NonNegative] = (0.0, 0.0, 0.0)
-    paste: dict[str, Count] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    paste: dict[str, Annotated[int, Meta(ge=0, le=10_000)]] = {}  # noqa: RUF012 (msgspec copies it)
     paste_until: Share = 0.9
     paste_on_ground: bool = True
     objects: ObjectsConfig = ObjectsConfig()

@@ -5,7 +5,6 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -15,23 +14,31 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from boxwright.errors import NewerFormatError, require_format
 from boxwright.geometry import Array
 
 Chunks = Iterable[Mapping[str, Array]]
 
-_MANIFEST = "manifest.json"
+_MANIFEST, _FORMAT = "manifest.json", 1
 
 
 class _Manifest(msgspec.Struct):
     state: str
     layouts: dict[str, tuple[str, tuple[int, ...]]]  # each array's dtype and shape
+    format: int = _FORMAT
+
+
+class _Versioned(msgspec.Struct):
+    format: int = _FORMAT
 
 
 class MappedArrays(dict[str, Array]):
     """Read-only arrays whose memory all processes share, however they were started."""
 
     def __init__(self, folder: Path, state: str) -> None:
-        manifest = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=_Manifest)
+        text = (folder / _MANIFEST).read_bytes()
+        require_format(folder, msgspec.json.decode(text, type=_Versioned).format, _FORMAT)
+        manifest = msgspec.json.decode(text, type=_Manifest)
         if manifest.state != state:
             raise ValueError(f"{folder}: is out of date")
         self._arguments = folder, state
@@ -54,8 +61,8 @@ def cached(
     folder = user_cache_path("boxwright") / f"{kind}-{_digest(identity)}"
     stats = [(path.name, path.stat()) for path in sources if path.exists()]
     state = _digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats])
-    with suppress(OSError, ValueError, TypeError, msgspec.DecodeError):
-        return MappedArrays(folder, state)
+    if (arrays := _existing(folder, state)) is not None:
+        return arrays
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.with_suffix(".lock")).acquire()
@@ -63,11 +70,20 @@ def cached(
         atexit.register(shutil.rmtree, scratch := Path(mkdtemp()), ignore_errors=True)
         return _write(scratch, state, build())
     with lock:
-        with suppress(OSError, ValueError, TypeError, msgspec.DecodeError):
-            return MappedArrays(folder, state)  # another process has just built it
+        if (arrays := _existing(folder, state)) is not None:
+            return arrays  # another process has just built it
         shutil.rmtree(folder, ignore_errors=True)  # whoever has the old files mapped keeps them
         folder.mkdir()
         return _write(folder, state, build())
+
+
+def _existing(folder: Path, state: str) -> MappedArrays | None:
+    try:
+        return MappedArrays(folder, state)
+    except NewerFormatError:
+        raise
+    except (OSError, ValueError, TypeError, msgspec.DecodeError):
+        return None
 
 
 def _write(folder: Path, state: str, chunks: Chunks) -> MappedArrays:

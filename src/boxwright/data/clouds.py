@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxwright import limits
 from boxwright.data.sensors import read_scan
 from boxwright.errors import InputError, require
 from boxwright.geometry import Array
@@ -32,12 +33,14 @@ def read_cloud(path: Path, columns: Sequence[str] = ()) -> Cloud:
     """`columns` name those of a .bin or .npy file. A .bin file needs them."""
     require(path.is_file(), f"{path}: no such scan")
     require(path.suffix.lower() in SUFFIXES, f"{path}: a scan is one of {', '.join(SUFFIXES)}")
+    limits.require_within(path, path.stat().st_size, limits.SCAN_BYTES, "bytes")
     try:
         with warnings.catch_warnings(action="ignore"):
             named = _READERS[path.suffix.lower()](path, columns)
             named = {name.casefold(): values for name, values in named.items()}
             named = {_OTHER_NAMES.get(name, name): values for name, values in named.items()} | named
             require(named.keys() >= set("xyz"), f"{path}: has no fields x, y and z")
+            limits.require_within(path, len(named["x"]), limits.POINTS, "points")
             fields = tuple(name for name in FIELDS if name in named)
             points = np.empty((len(named["x"]), len(fields)), np.float32)
             for column, name in zip(points.T, fields, strict=True):
@@ -130,6 +133,9 @@ def _pcd(path: Path, _: Sequence[str]) -> Mapping[str, Array]:
     head = b"\n".join(b" ".join(words) for words in sorted(lines.values()))
     if body.startswith(b"ascii"):  # the library splits at single spaces only
         body = b"\n".join(b" ".join(line.split()) for line in body.splitlines())
+    limits.require_within(path, int(lines[b"POINTS"][1]), limits.POINTS, "points")
+    values = sum(abs(int(count)) for count in lines[b"COUNT"][1:])
+    limits.require_within(path, values, limits.POINT_VALUES, "values for each point")
     cloud = PointCloud.from_fileobj(io.BytesIO(head + data + body))  # type: ignore[arg-type]
     records = np.atleast_1d(cloud.pc_data)
     _require_all(path, len(records), cloud.metadata.points)

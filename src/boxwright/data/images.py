@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from boxwright.errors import InputError, require
+from boxwright.data.sensors import opened_image
+from boxwright.errors import require
 from boxwright.geometry import Array, Camera
 from boxwright.ops.cpu.compiling import kernel
 from boxwright.settings import NonNegative, Positive, Settings, Share
@@ -87,22 +88,19 @@ def _read(camera: Camera, name: str, scale: float, bicubic: bool) -> tuple[Array
     source, given = camera.image, isinstance(camera.image, np.ndarray)
     if isinstance(source, np.ndarray):
         require(source.dtype == np.uint8, f"{name}: the image must be uint8, not {source.dtype}")
-    try:
-        with Image.fromarray(source) if given else Image.open(source) as image:  # type: ignore[arg-type]
-            require(
-                image.size == tuple(camera.size),
-                f"{name}: the image is {image.size}, but its calibration is for {camera.size}",
-            )
-            require(image.mode[0] not in "IF", f"{name}: has over 8 bits a channel; save it with 8")
-            wanted = round(scale * image.width) or 1, round(scale * image.height) or 1
-            if bicubic:
-                return np.asarray(image.convert("RGB").resize(wanted)), image.width / wanted[0]
-            image.draft("RGB", wanted)
-            drafted = round(camera.size[0] / image.width)  # JPEG can decode straight to less
-            factor = max(int(1 / (scale * drafted)), 1)
-            return np.asarray(image.convert("RGB").reduce(factor)), drafted * factor
-    except OSError as error:
-        raise InputError(f"{source}: not a readable image ({error})") from None
+    with Image.fromarray(source) if given else opened_image(source) as image:  # type: ignore[arg-type]
+        require(
+            image.size == tuple(camera.size),
+            f"{name}: the image is {image.size}, but its calibration is for {camera.size}",
+        )
+        require(image.mode[0] not in "IF", f"{name}: has over 8 bits a channel; save it with 8")
+        wanted = round(scale * image.width) or 1, round(scale * image.height) or 1
+        if bicubic:
+            return np.asarray(image.convert("RGB").resize(wanted)), image.width / wanted[0]
+        image.draft("RGB", wanted)
+        drafted = round(camera.size[0] / image.width)  # JPEG can decode straight to less
+        factor = max(int(1 / (scale * drafted)), 1)
+        return np.asarray(image.convert("RGB").reduce(factor)), drafted * factor
 
 
 @kernel

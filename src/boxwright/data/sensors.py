@@ -1,11 +1,13 @@
 """Sensor files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from boxwright import limits
 from boxwright.errors import InputError, require
 from boxwright.geometry import Array
 
@@ -16,6 +18,7 @@ def require_scan(path: Path, fields: Sequence[str]) -> str:
     """Check that the file is there and holds whole rows, and return their description."""
     require(path.is_file(), f"{path}: no such scan")
     size, columns = path.stat().st_size, len(fields)
+    limits.require_within(path, size // (4 * columns), limits.POINTS, "points")
     layout = f"rows of {columns} float32 values ({', '.join(fields)})"
     if size % (4 * columns):
         others = " or ".join(str(n) for n in range(3, 7) if size % (4 * n) == 0)
@@ -41,8 +44,17 @@ def read_scan(path: Path, fields: Sequence[str]) -> Array:
 
 def image_size(path: Path) -> tuple[int, int]:
     """Width and height, from the file's header."""
+    with opened_image(path) as image:
+        return image.size
+
+
+@contextmanager
+def opened_image(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
-            return image.size
-    except OSError:
-        raise InputError(f"{path}: not a readable image") from None
+            limits.require_within(path, image.width * image.height, limits.PIXELS, "pixels")
+            yield image
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: not a readable image ({error})") from None

@@ -2,16 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.utils.data import DataLoader
 
+from boxwright import limits
 from boxwright.data import Dataset, Frame
+from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
+from boxwright.engine.signals import leave_stops_to_parent
 from boxwright.errors import InputError
 from boxwright.geometry import Array, Boxes
 
@@ -36,19 +41,34 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
     dropped, even from a dataset smaller than a batch.
     """
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int, epoch_size: int) -> None:
+    fills: tuple[float, ...]  # what pads each tensor of a batch
+
+    def __init__(
+        self, dataset: Dataset, recipe: Recipe, seed: int, epoch_size: int, ranks: Ranks
+    ) -> None:
         self.dataset, self.recipe, self.seed, self.epoch_size = dataset, recipe, seed, epoch_size
+        samples, size = recipe.train.epochs * epoch_size, recipe.train.process_batch
+        limits.require_within("train.epochs", samples, limits.SAMPLES, "frames to train on")
+        # A step's samples are the same however many processes share them.
+        self.total, self.slots = size * ranks.count, range(size * ranks.own, size * (ranks.own + 1))
 
     @abstractmethod
     def batch(self, step: int) -> Batch: ...
 
     def __len__(self) -> int:
-        return math.ceil(self.recipe.train.epochs * self.epoch_size / self.recipe.train.batch_size)
+        return math.ceil(self.recipe.train.epochs * self.epoch_size / self.total)
 
     def epochs_after(self, steps: int) -> int:
         """How many epochs are complete after this many steps."""
-        train = self.recipe.train
-        return min(steps * train.batch_size // self.epoch_size, train.epochs)
+        return min(steps * self.total // self.epoch_size, self.recipe.train.epochs)
+
+    def padded(self, batch: Batch, sides: Sequence[int]) -> Batch:
+        """Enlarged to these sides, of each of its tensors in turn."""
+        wanted, tensors = iter(sides), []
+        for tensor, fill in zip(batch, self.fills, strict=False):
+            gaps = [gap for side in tensor.shape for gap in (next(wanted) - side, 0)][::-1]
+            tensors.append(functional.pad(tensor, gaps, value=fill) if any(gaps) else tensor)
+        return tuple(tensors)
 
     def __getitem__(self, step: int) -> Batch | Exception:
         try:
@@ -56,10 +76,11 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
         except (InputError, OSError) as error:
             return error  # raised in a worker, it would reach the user wrapped in a traceback
 
-    def stream(self, start: int, workers: int, pin: bool) -> Iterator[Batch]:
+    def stream(self, start: int, workers: int, pin: bool) -> Generator[Batch, None, None]:
         """The batches from step `start` to the end."""
         steps = range(start, len(self))
-        for batch in DataLoader(self, None, sampler=steps, num_workers=workers, pin_memory=pin):
+        options: Any = {"pin_memory": pin, "worker_init_fn": leave_stops_to_parent}
+        for batch in DataLoader(self, None, sampler=steps, num_workers=workers, **options):
             if isinstance(batch, Exception):
                 raise batch
             yield batch
@@ -68,9 +89,13 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
 class ShuffledBatches(Batches):
     """For a model that meets each frame by itself, in a new order every epoch."""
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int) -> None:
+    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int, ranks: Ranks = ALONE) -> None:
         self.frames = recipe.data.epoch(dataset, recipe.model.classes, seed)
-        super().__init__(dataset, recipe, seed, len(self.frames))
+        super().__init__(dataset, recipe, seed, len(self.frames), ranks)
+
+    def numbers(self, step: int) -> list[int]:
+        """Of this process's samples."""
+        return [step * self.total + slot for slot in self.slots]
 
     def draw(self, number: int) -> tuple[Frame, np.random.Generator, int]:
         """The run's sample of this number: its frame, its own generator, and its epoch."""

@@ -9,6 +9,7 @@ from boxwright.data.clips import schedule
 from boxwright.data.images import nearest_depths, random_grid, random_tint
 from boxwright.engine.batches import Batch, Batches, padded_boxes
 from boxwright.engine.camera_inputs import framed, framing_of, standardising
+from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
 from boxwright.geometry import Array, Boxes
 from boxwright.models.sparsedrive.config import SparseDriveConfig
@@ -17,14 +18,16 @@ from boxwright.models.sparsedrive.config import SparseDriveConfig
 class ClipBatches(Batches):
     """A batch is the arguments of `CameraObjective`. A clip keeps one framing and one move."""
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int) -> None:
-        super().__init__(dataset, recipe, seed, len(dataset))
+    fills = 0, 0, 0, np.inf, 1, 0, 0, 0, 0, 1, -1, -1
+
+    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int, ranks: Ranks = ALONE) -> None:
+        super().__init__(dataset, recipe, seed, len(dataset), ranks)
         assert isinstance(recipe.model, SparseDriveConfig)
-        self.config, slots = recipe.model, recipe.train.batch_size
-        self.plan = schedule(dataset.scenes, slots, len(self), recipe.data.clips, seed)
+        self.config = recipe.model
+        self.plan = schedule(dataset.scenes, self.total, len(self), recipe.data.clips, seed)
 
     def batch(self, step: int) -> Batch:
-        samples = [self.sample(step, slot) for slot in range(self.plan.shape[1])]
+        samples = [self.sample(step, slot) for slot in self.slots]
         by_camera, by_frame, labelled = zip(*samples, strict=True)
         cameras = max(len(arrays["images"]) for arrays in by_camera)
         for arrays in by_camera:

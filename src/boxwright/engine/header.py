@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from boxwright.engine.recipe import Recipe
-from boxwright.errors import InputError, require
+from boxwright.errors import InputError, require, require_format
 
 FORMAT = 2  # which adds keys whose defaults do what format 1 did
 
@@ -22,16 +22,28 @@ class Header(_Versioned, frozen=True):
     frames: str  # a digest of the training frames' ids and labels
     first_stage: str = ""  # a digest of the model file that a second stage was trained on
     intensity_scale: float = 0.0  # the brightest return's value in training; 0 if not known
+    total_batch: int = 0  # the frames in a step, over all processes; 0 for the recipe's batch size
+
+    def differences(self, other: "Header") -> str:
+        """In words, what makes these two runs and not one."""
+        own, others = (
+            msgspec.structs.replace(
+                header,
+                format=0,
+                intensity_scale=0,
+                total_batch=header.total_batch or header.recipe.train.batch_size,
+            )
+            for header in (self, other)
+        )
+        names = (n for n in self.__struct_fields__ if getattr(own, n) != getattr(others, n))
+        return " and ".join(names).replace("_", " ")
 
 
 def read_header(path: Path, text: str | None) -> Header:
     require(text, f"{path}: is readable, but not a Boxwright model")
     try:
         version = msgspec.json.decode(text or "", type=_Versioned).format
-        require(
-            version <= FORMAT,
-            f"{path}: has format {version}, but this Boxwright reads up to {FORMAT}; upgrade it",
-        )
+        require_format(path, version, FORMAT)
         return msgspec.json.decode(text or "", type=Header)
     except msgspec.DecodeError as error:
         raise InputError(f"{path}: its header is damaged ({error})") from None

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
+from boxwright import limits
 from boxwright.data import Dataset, Frame
 from boxwright.data.intensity import intensity_factor
 from boxwright.data.selection import DataConfig
@@ -59,6 +60,7 @@ class LidarDetector(Detector):
             f"the model takes points of shape (N, {len(self.point_fields)}), with the fields "
             f"{', '.join(self.point_fields)}; these have shape {tuple(points.shape)}",
         )
+        limits.require_within("the scan", len(points), limits.POINTS, "points")
         padded = points.to(self.device, torch.float32)
         if self.device.type == "cuda" or not len(points):  # only a graph needs a fixed size
             padding = 0, 0, 0, point_bucket(len(points)) - len(points)

@@ -23,6 +23,7 @@ from boxwright.engine.objectives import (
     SecondStageObjective,
 )
 from boxwright.engine.point_batches import PointBatches
+from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Precision, Recipe
 from boxwright.errors import require
 from boxwright.models.centerpoint.config import CenterPointConfig
@@ -65,10 +66,12 @@ def starting_model(recipe: Recipe, dataset: Dataset, seed: int) -> Model:
     return model
 
 
-def batches_for(recipe: Recipe, dataset: Dataset, seed: int, device: torch.device) -> Batches:
+def batches_for(
+    recipe: Recipe, dataset: Dataset, seed: int, device: torch.device, ranks: Ranks = ALONE
+) -> Batches:
     if recipe.kind == "centerpoint":
-        return PointBatches(dataset, recipe, seed, with_room=device.type == "cuda")
-    return (MonoBatches if recipe.kind == "smoke" else ClipBatches)(dataset, recipe, seed)
+        return PointBatches(dataset, recipe, seed, ranks, with_room=device.type == "cuda")
+    return (MonoBatches if recipe.kind == "smoke" else ClipBatches)(dataset, recipe, seed, ranks)
 
 
 def objective_for(model: Model, recipe: Recipe, dtype: torch.dtype) -> Objective:
@@ -78,7 +81,7 @@ def objective_for(model: Model, recipe: Recipe, dtype: torch.dtype) -> Objective
         return PointObjective(model, dtype, recipe.train)
     if isinstance(model, Smoke):
         return MonoObjective(model, dtype)
-    return CameraObjective(model, dtype, recipe.train.batch_size)
+    return CameraObjective(model, dtype, recipe.train.process_batch)
 
 
 def network_for(

@@ -25,12 +25,16 @@ _OPTIMISER = "optimiser."
 
 
 def write_model(
-    path: Path, header: Header, model: Model, optimiser: Mapping[str, Tensor] | None = None
+    path: Path,
+    header: Header,
+    model: Model,
+    optimiser: Mapping[str, Tensor] | None = None,
+    backup: Path | None = None,
 ) -> None:
     """Write atomically. A checkpoint is a model file that also holds the optimiser's state."""
     tensors = model.state_dict() | {_OPTIMISER + k: v for k, v in (optimiser or {}).items()}
     copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as scratch:
+    with replacing(path, backup) as scratch:
         scratch.write_bytes(save(copies, {"boxwright": msgspec.json.encode(header).decode()}))
 
 

@@ -19,9 +19,10 @@ from boxwright.models.smoke.config import SmokeConfig
 class MonoBatches(ShuffledBatches):
     """A batch is the arguments of `MonoObjective`."""
 
+    fills = 0, 0, 0, 1, -1, 0
+
     def batch(self, step: int) -> Batch:
-        size = self.recipe.train.batch_size
-        arrays, labelled = zip(*(self.sample(step * size + i) for i in range(size)), strict=True)
+        arrays, labelled = zip(*map(self.sample, self.numbers(step)), strict=True)
         boxes, labels = padded_boxes(labelled)
         *inputs, taught = map(np.stack, zip(*arrays, strict=True))
         return tuple(map(torch.from_numpy, (*inputs, boxes[..., :7].copy(), labels, taught)))

@@ -14,11 +14,16 @@ from boxwright.models.sparsedrive.model import Labels, SparseDrive, Views
 
 
 class Objective:
-    """For a model that takes the batch as it is. `state` is carried on, and is in checkpoints."""
+    """For a model that takes the batch as it is.
+
+    `state` is carried on, and is in checkpoints. It has a row for each frame of a step, and `rows`
+    are those of the pass in hand.
+    """
 
     def __init__(self, model: nn.Module, dtype: torch.dtype) -> None:
         self.model, self.dtype = model, dtype
         self.state: dict[str, Tensor] = {}
+        self.rows = slice(None)
 
     def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
         return self.model.losses(*batch, self.dtype)  # type: ignore[operator]
@@ -100,9 +105,10 @@ class CameraObjective(Objective):
         shown = ~(rows[:, None, :, None, None] & columns[:, None, None, :, None])
         views = Views(tinted(images, tints).mul_(shown), matrices)
         motion, truth = Motion(*others[:2]), Labels(*others[2:], depths, focal_lengths)  # type: ignore[call-arg]
-        held, split = [values.clone() for values in self.state.values()], len(Memory._fields)
+        places = [values[self.rows] for values in self.state.values()]
+        held, split = [values.clone() for values in places], len(Memory._fields)
         past = Memory(*held[:split]), Noisy(*held[split:])
         terms, (memory, noisy) = self.model.losses(views, motion, truth, past, self.dtype)
-        for place, values in zip(self.state.values(), (*memory, *noisy), strict=True):
+        for place, values in zip(places, (*memory, *noisy), strict=True):
             place.copy_(values)
         return terms

@@ -12,6 +12,7 @@ from boxwright.data.bank import ObjectBank
 from boxwright.data.objects import vary_objects
 from boxwright.data.paste import paste
 from boxwright.engine.batches import Batch, ShuffledBatches, padded_boxes
+from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
 from boxwright.geometry import Array, Boxes
 from boxwright.models.centerpoint.config import CenterPointConfig
@@ -44,22 +45,29 @@ def collate(samples: Sequence[tuple[Array, Boxes]]) -> Batch:
 
 
 class PointBatches(ShuffledBatches):
+    fills = np.nan, 1, -1, 0
+
     def __init__(
-        self, dataset: Dataset, recipe: Recipe, seed: int, with_room: bool = False
+        self,
+        dataset: Dataset,
+        recipe: Recipe,
+        seed: int,
+        ranks: Ranks = ALONE,
+        with_room: bool = False,
     ) -> None:
         """`with_room` is for steps with fixed shapes: the loader then counts the voxels."""
-        super().__init__(dataset, recipe, seed)
+        super().__init__(dataset, recipe, seed, ranks)
         self.with_room = with_room
         classes = recipe.model.classes
         self.quotas = [recipe.augment.paste.get(name, 0) for name in classes]
         self.bank = ObjectBank(dataset, classes, recipe.data) if any(self.quotas) else None
 
     def batch(self, step: int) -> Batch:
-        size = self.recipe.train.batch_size
-        batch = collate([self.sample(step * size + i) for i in range(size)])
-        config = self.recipe.model
+        batch, config = collate(list(map(self.sample, self.numbers(step)))), self.recipe.model
         assert isinstance(config, CenterPointConfig)
-        return (*batch, *room_for(batch[0], config)) if self.with_room else batch
+        passes = batch[0].chunk(self.recipe.train.accumulate) if self.with_room else ()
+        rooms = [room for points in passes for room in room_for(points, config)]
+        return (*batch, max(rooms, key=len)) if rooms else batch
 
     def sample(self, number: int) -> tuple[Array, Boxes]:
         recipe, (frame, rng, epoch) = self.recipe, self.draw(number)

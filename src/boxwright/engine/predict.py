@@ -20,6 +20,8 @@ from boxwright.data.nuscenes.results import (
 from boxwright.data.result_files import write_results
 from boxwright.engine.detector import Detector
 from boxwright.engine.lidar_detector import LidarDetector
+from boxwright.engine.ranks import ALONE, Ranks
+from boxwright.engine.sharing import detect_shared, shared
 from boxwright.errors import InputError, require
 from boxwright.files import files_in
 
@@ -32,6 +34,7 @@ def predict(
     force: bool = False,
     tracks: bool = False,
     partial: bool = False,
+    ranks: Ranks = ALONE,
 ) -> int:
     """Write what the detector finds to `out`, and return the number of frames.
 
@@ -47,10 +50,15 @@ def predict(
         dataset = (dataset.present(detector.sensor) or dataset) if partial else dataset
         for index in range(len(dataset)) if detector.sensor == "camera" else ():
             detector.check(dataset, index)
-        found = progress(detector.detect_all(dataset, tracks), "Predicting", len(dataset))
         if isinstance(dataset, NuScenesDataset):
             require_replaceable(out, "tracks" if tracks else "detections", force)
             _check_classes(detector, dataset)
+        found = progress(
+            detect_shared(detector, dataset, ranks, tracks), "Predicting", len(dataset)
+        )
+        if not ranks.first:
+            return len(dataset)
+        if isinstance(dataset, NuScenesDataset):
             frames = (as_submitted(dataset, index, boxes) for index, boxes in enumerate(found))
             write_submission(out, dataset.ids, frames, sensors_used(detector.sensor))
             return len(dataset)
@@ -74,9 +82,13 @@ def predict(
         single = source.is_file() and out.suffix == ".txt"
         paths = [out if single else out / f"{scan.stem}.txt" for scan in scans]
         require(len(set(paths)) == len(paths), f"{source}: two of its scans have the same name")
-        found = (detector.detect(_loose(scan, detector)) for scan in progress(scans, "Predicting"))
-        texts = (result_rows(replace(boxes, velocities=None)) for boxes in found)
-    write_results(paths, texts, force)
+        own = scans[
+            len(scans) * ranks.own // ranks.count : len(scans) * (ranks.own + 1) // ranks.count
+        ]
+        found = (detector.detect(_loose(scan, detector)) for scan in progress(own, "Predicting"))
+        texts = shared((result_rows(replace(boxes, velocities=None)) for boxes in found), ranks)
+    if ranks.first:
+        write_results(paths, texts, force)
     return len(paths)
 
 

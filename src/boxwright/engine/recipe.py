@@ -1,5 +1,6 @@
 """A recipe: everything that decides a model and its training, as one typed record."""
 
+import math
 import re
 import tomllib
 from collections.abc import Sequence
@@ -52,7 +53,9 @@ _USED_BY = {
 class TrainConfig(Settings, frozen=True):
     epochs: Size = 80
     batch_size: Annotated[int, Meta(ge=1, le=1024)] = 4
+    accumulate: Annotated[int, Meta(ge=1, le=1024)] = 1
     learning_rate: Positive = 0.003
+    rate_batch: Count = 0
     schedule: Literal["one_cycle", "cosine", "drops"] = "one_cycle"
     warmup: Share = 0.4
     warmup_steps: Count = 500
@@ -63,8 +66,19 @@ class TrainConfig(Settings, frozen=True):
     heat_until: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     clip_norm: Positive = 10.0
     batch_norm_until: Share = 1.0
+    sync_norms: bool = False
     precision: Precision = "auto"
     validate_every: Count = 0
+
+    @property
+    def process_batch(self) -> int:
+        """The frames that one process takes for a step."""
+        return self.batch_size * self.accumulate
+
+    def peak_rate(self, processes: int) -> float:
+        """Adam's rate goes with the square root of the batch."""
+        ratio = self.process_batch * processes / (self.rate_batch or self.batch_size)
+        return self.learning_rate * math.sqrt(ratio)
 
 
 class Recipe(Settings, frozen=True, kw_only=True):
@@ -122,7 +136,7 @@ def load_recipe(source: str | Path, changes: Sequence[str] = ()) -> Recipe:
     )
     try:
         tree = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{source}: not valid TOML: {error}") from None
     for change in changes:
         _apply(tree, change)

@@ -16,13 +16,18 @@ class RunFolder:
         self.path = path
         self.model = path / "model.safetensors"
         self.checkpoint = path / "checkpoint.safetensors"
+        self.previous = path / "checkpoint-previous.safetensors"
         self.recipe = path / "run-recipe.toml"
         self.report = path / "report.html"
         self.logs = path / "tensorboard"
 
     @property
+    def unfinished(self) -> bool:
+        return self.checkpoint.exists() or self.previous.exists()
+
+    @property
     def finished(self) -> bool:
-        return self.model.exists() and not self.checkpoint.exists()
+        return self.model.exists() and not self.unfinished
 
     def require_unfinished(self, force: bool) -> None:
         require(
@@ -39,6 +44,6 @@ class RunFolder:
         except Timeout:
             raise InputError(f"{self.path}: another process is training in this folder") from None
         with lock:
-            for scratch in self.path.glob(".*.safetensors.*.partial"):
+            for scratch in self.path.glob(".*.partial"):
                 scratch.unlink()
             yield

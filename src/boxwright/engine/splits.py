@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from boxwright import checks
+from boxwright import checks, limits
 from boxwright.console import note
 from boxwright.data import Dataset, open_dataset
 from boxwright.data.folder.dataset import FolderDataset
@@ -19,8 +19,13 @@ def training_split(data: Path, recipe: Recipe) -> Dataset:
     require(len(dataset), f"{data}: split {dataset.split!r} has no frames")
     dataset = dataset.trainable()
     dataset = dataset.present(recipe.sensor) or dataset  # with no file at all, a read names one
+    learnt = False
+    for index in range(len(dataset)):
+        boxes = dataset.boxes(index)
+        limits.require_within(dataset.label_source(index), len(boxes), limits.LABELS, "labels")
+        learnt = learnt or bool(recipe.data.labels(boxes, classes))
     require(
-        any(recipe.data.labels(dataset.boxes(index), classes) for index in range(len(dataset))),
+        learnt,
         f"{data}: no training label is of one of the model's classes ({', '.join(classes)})",
     )
     return dataset

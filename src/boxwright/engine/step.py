@@ -1,14 +1,18 @@
 """One training step, with the schedule and the optimiser kept on the device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.nn import functional
 
 from boxwright.engine.objectives import Objective
+from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import TrainConfig
+from boxwright.models.layers import PooledNorms
+from boxwright.models.pooling import pooling
 
 _BETA2, _EPS = {"one_cycle": 0.99, "cosine": 0.999, "drops": 0.999}, 1e-8
 
@@ -51,7 +55,10 @@ class TrainStep:
     running statistics; it is only counted.
     """
 
-    def __init__(self, objective: Objective, config: TrainConfig, total_steps: int) -> None:
+    def __init__(
+        self, objective: Objective, config: TrainConfig, total_steps: int, ranks: Ranks = ALONE
+    ) -> None:
+        self.ranks, self._peak = ranks, config.peak_rate(ranks.count)
         self.objective, self.config, self.total_steps = objective, config, total_steps
         self.model = model = objective.model
         parameters = list(model.parameters())
@@ -75,14 +82,25 @@ class TrainStep:
         self.state |= objective.state
         self.figure_names: list[str] = []
 
+    def whole_state(self) -> dict[str, Tensor]:
+        """In the first process, `state` with the rows of all the processes."""
+        own = {name: values.cpu() for name, values in self.objective.state.items()}
+        parts = self.ranks.to_first(own) or [own]
+        return self.state | {name: torch.cat([part[name] for part in parts]) for name in own}
+
+    def load(self, whole: Mapping[str, Tensor]) -> None:
+        for name, values in whole.items():
+            is_shared = name in self.objective.state
+            self.state[name].copy_(
+                values.chunk(self.ranks.count)[self.ranks.own] if is_shared else values
+            )
+
     def __call__(self, *batch: Tensor) -> Sequence[Tensor]:
         """Returns one vector, of the figures in `figure_names`."""
         running = self._running.clone()
-        self._gradient.zero_()
-        terms = self.objective(*batch)
-        loss = torch.stack(list(terms.values())).sum()
-        loss.backward()
+        terms = self.differentiate(*batch)
         with torch.no_grad():
+            loss = torch.stack(list(terms.values())).sum()
             norm = torch.linalg.vector_norm(self._gradient)
             finite = (loss + norm + self._running.sum()).isfinite()
             torch.where(finite, self._running, running, out=self._running)
@@ -91,9 +109,32 @@ class TrainStep:
             self.figure_names = list(figures)
             return [torch.stack(list(figures.values()))]
 
+    def differentiate(self, *batch: Tensor) -> dict[str, Tensor]:
+        """Set the gradients, and return the losses: of all processes' frames as one batch, and
+        averaged over the passes.
+        """
+        passes, several = self.config.accumulate, self.ranks.count > 1
+        synced, size, totals = several and self.config.sync_norms, len(batch[0]) // passes, []
+        self._gradient.zero_()
+        for start in range(0, passes * size, size):
+            self.objective.rows = rows = slice(start, start + size)
+            with (
+                pooling(*["counts"] * several, *["moments"] * synced),
+                PooledNorms() if synced else nullcontext(),
+            ):
+                terms = self.objective(*(t[rows] if t.numel() else t for t in batch))
+            losses = torch.stack(list(terms.values())) / passes
+            losses.sum().backward()
+            totals.append(losses.detach())
+        losses = sum(totals[1:], totals[0])
+        if several:
+            for sums in self._gradient, losses, self._running.div_(self.ranks.count):
+                distributed.all_reduce(sums)
+        return dict(zip(terms, losses, strict=True))
+
     def _update(self, norm: Tensor, finite: Tensor) -> Tensor:
         config, state, applied = self.config, self.state, finite.float()
-        steps, peak, beta2 = state["steps"], config.learning_rate, _BETA2[config.schedule]
+        steps, peak, beta2 = state["steps"], self._peak, _BETA2[config.schedule]
         if config.schedule == "one_cycle":
             rate, beta = one_cycle(steps / self.total_steps, peak, config.warmup)
         elif config.schedule == "drops":

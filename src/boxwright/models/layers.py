@@ -2,12 +2,15 @@
 
 import copy
 from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
+from boxwright.models.pooling import is_pooled, pooled
 from boxwright.ops.dispatch import exportable
 
 M = TypeVar("M", bound=nn.Module)
@@ -101,6 +104,9 @@ def norm_as_affine(
     mean, variance = norm.running_mean, norm.running_var
     if moments is not None:
         count, total, squares = moments
+        if is_pooled("moments"):
+            sums = torch.cat([count.to(total.dtype).reshape(1), total, squares])
+            count, total, squares = pooled(sums, "moments").split([1, len(total), len(total)])
         mean = total / count.clamp(min=1)
         variance = (squares / count.clamp(min=1) - mean * mean).clamp(min=0)
         with torch.no_grad():
@@ -109,6 +115,20 @@ def norm_as_affine(
             norm.running_var.lerp_(variance * (count / (count - 1).clamp(min=1)), rate)
     scale = norm.weight * (variance + norm.eps).rsqrt()
     return scale, norm.bias - mean * scale
+
+
+class PooledNorms(TorchFunctionMode):
+    """Within this, every batch norm goes through `norm_as_affine`, whichever module calls it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not functional.batch_norm or not kwargs["training"]:
+            return func(*args, **kwargs or {})
+        x, running_mean, running_var = args
+        norm: Any = SimpleNamespace(running_mean=running_mean, running_var=running_var, **kwargs)
+        rows = x.movedim(1, -1)
+        sums = _RowMoments.apply(rows.flatten(0, -2))
+        scale, shift = norm_as_affine(norm, (sums[0].new_full((), rows[..., 0].numel()), *sums))
+        return torch.addcmul(shift.to(x.dtype), rows, scale.to(x.dtype)).movedim(-1, 1)
 
 
 def norm_rows(norm: nn.BatchNorm1d, x: Tensor, count: Tensor, bias: Tensor | None = None) -> Tensor:

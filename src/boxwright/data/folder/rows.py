@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from boxwright import limits
 from boxwright.data.folder.table import Columns, read_table
 from boxwright.errors import InputError, require
 from boxwright.geometry import Array, Boxes
@@ -26,7 +27,7 @@ MAX_METRES = 1e6
 
 def read_boxes(path: Path, results: bool = False) -> Boxes:
     """Results have a score after the class. Any further columns need a header row."""
-    lines, numbers, texts = read_table(path, _RESULTS if results else _LABELS)
+    lines, numbers, texts = read_table(path, _RESULTS if results else _LABELS, limits.BOXES)
     require(("vx" in numbers) == ("vy" in numbers), f"{path}: has only one of vx and vy")
     geometry = np.array([numbers.get(name, []) for name in _GEOMETRY]).T.reshape(-1, 7)
     if (wild := (abs(geometry) > MAX_METRES).any(1)).any():

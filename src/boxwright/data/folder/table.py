@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from boxwright import limits
 from boxwright.errors import InputError
-from boxwright.files import read_text
+from boxwright.files import read_lines
 
 
 class Columns(NamedTuple):
@@ -26,11 +27,11 @@ class Table(NamedTuple):
     texts: dict[str, list[str]]
 
 
-def read_table(path: Path, columns: Columns) -> Table:
+def read_table(path: Path, columns: Columns, most: int = limits.LINES) -> Table:
     """Fields are parted by spaces, tabs, commas or semicolons. A comment line starts with #."""
     names, table, line = None, Table([], {}, {}), 0
     try:
-        for line, text, commented in _lines(path):
+        for line, text, commented in _lines(path, most):
             fields, spaced = _fields(text, len(columns.required))
             words = [columns.known.get(_key(field), "") for field in fields]
             is_header = words and sum(map(bool, words)) > len(words) / 2
@@ -55,8 +56,8 @@ def read_table(path: Path, columns: Columns) -> Table:
     return table
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str, bool]]:
-    for line, text in enumerate(read_text(path).split("\n"), start=1):
+def _lines(path: Path, most: int) -> Iterator[tuple[int, str, bool]]:
+    for line, text in read_lines(path, most):
         commented = text.lstrip().startswith("#")
         yield line, text.lstrip("# ") if commented else text, commented
 

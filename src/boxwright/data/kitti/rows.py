@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from boxwright import limits
 from boxwright.errors import InputError
 from boxwright.files import read_rows
 from boxwright.geometry import Array
@@ -63,7 +64,7 @@ def read_results(path: Path) -> Rows:
 
 def _read(path: Path, kind: str, columns: int) -> Rows:
     types, values = [], []
-    for line, fields in read_rows(path):
+    for line, fields in read_rows(path, limits.BOXES):
         try:
             if len(fields) != columns + 1:
                 raise ValueError(

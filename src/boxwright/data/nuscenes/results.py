@@ -13,7 +13,7 @@ from boxwright.console import note, progress
 from boxwright.data.listing import Listing
 from boxwright.data.nuscenes import official
 from boxwright.data.nuscenes.dataset import NuScenesDataset
-from boxwright.data.nuscenes.tables import Quaternion, Vector, column
+from boxwright.data.nuscenes.tables import Quaternion, Vector, Whole, column
 from boxwright.errors import InputError, require
 from boxwright.files import explain, read_json, replacing
 from boxwright.geometry import Array, Boxes, quaternion_yaws, yaw_quaternions
@@ -38,7 +38,7 @@ class _Detection(_Box, omit_defaults=True):
     attribute_name: str = "unstated"
     velocity: tuple[float | None, float | None] | None = None
     sample_token: str = ""
-    num_pts: int = -1
+    num_pts: Whole = -1
 
 
 class _Track(_Box, omit_defaults=True):
@@ -48,7 +48,7 @@ class _Track(_Box, omit_defaults=True):
     tracking_id: str | int
     velocity: tuple[float | None, float | None] | None = None
     sample_token: str = ""
-    num_pts: int = -1
+    num_pts: Whole = -1
 
 
 _KINDS: dict[object, str] = {_Detection: "detections", _Track: "tracks", None: "nothing"}

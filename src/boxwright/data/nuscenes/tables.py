@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import chain, repeat
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -21,6 +21,7 @@ Quaternion = tuple[float, float, float, float]
 OUTSIDE = -2  # a token that is not in its table; an empty token is -1
 _BATCH = 1 << 20  # bytes
 _BETWEEN_ROWS = re.compile(rb"}\s*,\s*{")
+Whole = Annotated[int, msgspec.Meta(ge=-1, le=10**9)]
 
 
 class Row(msgspec.Struct, gc=False):
@@ -90,8 +91,8 @@ class Capture(Row):
     is_key_frame: bool
     filename: str
     prev: str
-    width: int | None = None
-    height: int | None = None
+    width: Whole | None = None
+    height: Whole | None = None
 
 
 class Annotation(Pose):
@@ -103,8 +104,8 @@ class Annotation(Pose):
     prev: str
     next: str
     visibility_token: str | None = None
-    num_lidar_pts: int = -1
-    num_radar_pts: int = 0
+    num_lidar_pts: Whole = -1
+    num_radar_pts: Whole = 0
 
 
 KINDS = (

@@ -8,15 +8,14 @@ from msgspec import Meta
 from boxwright.errors import require
 from boxwright.geometry import Grid
 from boxwright.settings import (
-    Count,
     Names,
     NonNegative,
     Positive,
     Real,
     Settings,
     Share,
-    Size,
     Sizes,
+    Width,
 )
 
 Range = tuple[Real, Real, Real, Real, Real, Real]
@@ -27,22 +26,22 @@ _MIN_LAYERS = 24  # of voxels, for one to be left after the backbone's four halv
 
 class VoxelConfig(Settings, frozen=True):
     height: NonNegative = 0.0  # 0 keeps whole pillars
-    channels: tuple[Size, Size, Size, Size, Size] = (16, 32, 64, 128, 128)
+    channels: tuple[Width, Width, Width, Width, Width] = (16, 32, 64, 128, 128)
     residual: bool = True
 
 
 class NeckConfig(Settings, frozen=True):
     channels: Sizes = (64, 128, 256)
     strides: Sizes = (2, 2, 2)
-    depths: tuple[Count, ...] = (3, 5, 5)
-    resampled_channels: Size = 128
+    depths: tuple[Annotated[int, Meta(ge=0, le=64)], ...] = (3, 5, 5)
+    resampled_channels: Width = 128
 
 
 class LossConfig(Settings, frozen=True):
     box_weight: NonNegative = 0.25
     velocity_weight: NonNegative = 0.2
     peak_overlap: Share = 0.1
-    min_radius: Count = 2
+    min_radius: Annotated[int, Meta(ge=0, le=4096)] = 2
     box_radius: Annotated[float, Meta(ge=0, le=3)] = 0.0
     iou_weight: NonNegative = 0.0
     diou_weight: NonNegative = 0.0
@@ -63,7 +62,7 @@ class DecodeConfig(Settings, frozen=True):
 
 class SecondStageConfig(Settings, frozen=True):
     enabled: bool = False
-    channels: Size = 256
+    channels: Width = 256
     samples: Annotated[int, Meta(ge=2, le=4096)] = 128
     dropout: Share = 0.3
 
@@ -72,14 +71,14 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
     groups: Annotated[tuple[Names, ...], Meta(min_length=1)]
     point_range: Range = (-51.2, -51.2, -5.0, 51.2, 51.2, 3.0)
     pillar_size: Positive = 0.2
-    stride: Size = 4
+    stride: Width = 4
     max_points: Annotated[int, Meta(ge=0, le=128)] = 0
     empty_slots: bool = False
     field_units: tuple[Positive, ...] = ()
     encoder_channels: Sizes = (32, 64)
     voxels: VoxelConfig = VoxelConfig()
     head: Literal["branches", "linear"] = "branches"
-    head_channels: Size = 64
+    head_channels: Width = 64
     box_gain: Positive = 1.0
     velocity: bool = True
     double_angle: bool = False

@@ -12,6 +12,7 @@ from boxwright.models.centerpoint.config import SecondStageConfig
 from boxwright.models.centerpoint.network import read_cells
 from boxwright.models.detections import Detections
 from boxwright.models.layers import Linear, norm_rows
+from boxwright.models.pooling import pooled
 
 _FOUND, _NEAR, _NEAR_SHARE = (
     0.55,
@@ -135,9 +136,10 @@ class SecondStage(nn.Module):
         )
         close = real & (overlaps > _FOUND)
         errors = torch.where(close[..., None], changes - residuals(proposals, truth), 0).abs()
+        judged, refined = pooled(torch.stack([real.sum(), close.sum()])).clamp(min=1)
         return {
-            "confidence": (confidence * real).sum() / real.sum().clamp(min=1),
-            "refinement": errors.sum() / close.sum().clamp(min=1),
+            "confidence": (confidence * real).sum() / judged,
+            "refinement": errors.sum() / refined,
         }
 
     def _judge(self, maps: Tensor, boxes: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:

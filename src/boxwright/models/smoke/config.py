@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from boxwright.errors import require
 from boxwright.models.backbone_config import BackboneConfig, Side, check_strides
-from boxwright.settings import Names, NonNegative, Positive, Settings, Share, Size, Sizes
+from boxwright.settings import Names, NonNegative, Positive, Settings, Share, Sizes, Width
 
 
 class CodeConfig(Settings, frozen=True):
@@ -41,8 +41,8 @@ class SmokeConfig(Settings, frozen=True, kw_only=True, tag_field="kind", tag="sm
     strides: Sizes = (4, 8, 16, 32)
     norm: Literal["group", "batch"] = "group"
     neck: Literal["deformable", "plain", "light"] = "deformable"
-    light_channels: Size = 64
-    head_channels: Size = 256
+    light_channels: Width = 64
+    head_channels: Width = 256
     backbone: BackboneConfig = BackboneConfig("dla34")
     code: CodeConfig = CodeConfig()
     loss: LossConfig = LossConfig()

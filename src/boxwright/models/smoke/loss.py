@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from boxwright.models.heatmap import exact_radius, focal_terms, neighbourhood
+from boxwright.models.pooling import pooled
 from boxwright.models.smoke.coder import POSITION, SIZE, Coder, alpha_of, project
 from boxwright.models.smoke.config import LossConfig
 from boxwright.ops.peaks import draw_peaks
@@ -87,7 +88,8 @@ class Criterion(nn.Module):
         background, found = focal_terms(logits, targets.heat, peaks)
         # Two objects of one class in one cell are one positive.
         shares = real / ((peaks[..., None] == peaks[:, None]) & real[:, None]).sum(-1).clamp(min=1)
-        terms = {"heat": (background.sum() + (found * shares).sum()) / shares.sum().clamp(min=1)}
+        count, frames = pooled(torch.stack([shares.sum(), shares.new_full((), len(logits))]))
+        terms = {"heat": (background.sum() + (found * shares).sum()) / count.clamp(min=1)}
 
         # Three boxes, each predicted in one respect and labelled in the other two.
         codes = codes.unflatten(1, targets.valid.shape[1:])
@@ -102,7 +104,7 @@ class Criterion(nn.Module):
         corners = coder.corners(torch.stack([torch.cat(parts, -1) for parts in mixed]))
         errors = (corners - coder.corners(targets.boxes)).abs().sum((-2, -1))
         sums = torch.where(targets.valid & taught[:, None, None], errors, 0).sum((1, 2, 3))
-        heading, size, position = sums / (config.divisor * len(logits) * len(self.steps))
+        heading, size, position = sums / (config.divisor * frames * len(self.steps))
         return terms | {
             "heading": config.heading_weight * heading,
             "size": config.size_weight * size,

@@ -8,7 +8,17 @@ from msgspec import Meta, field
 
 from boxwright.errors import require
 from boxwright.models.backbone_config import BackboneConfig, Side, check_strides
-from boxwright.settings import Count, Names, NonNegative, Positive, Settings, Share, Size, Sizes
+from boxwright.settings import (
+    Count,
+    Depth,
+    Names,
+    NonNegative,
+    Positive,
+    Settings,
+    Share,
+    Sizes,
+    Width,
+)
 
 # One for each of x, y, z, the logs of length, width and height, sine, cosine, vx and vy.
 PerEntry = Annotated[tuple[NonNegative, ...], Meta(min_length=10, max_length=10)]
@@ -19,11 +29,11 @@ _NO_HEADING = (2.0, 2.0, 2.0, 1.0, 1.0, 1.0, 0.0, 0.0, 1.0, 1.0)
 
 
 class HeadConfig(Settings, frozen=True):
-    layers: Size = 6
-    heads: Size = 8
-    groups: Size = 8
-    learned_points: Size = 6
-    embedding_depth: Size = 4
+    layers: Depth = 6
+    heads: Depth = 8
+    groups: Depth = 8
+    learned_points: Depth = 6
+    embedding_depth: Depth = 4
     dropout: Rate = 0.1
     sample_dropout: Rate = 0.15
     polar: bool = False
@@ -37,9 +47,9 @@ class MemoryConfig(Settings, frozen=True):
 
 
 class DenoisingConfig(Settings, frozen=True):
-    groups: Count = 5
+    groups: Annotated[int, Meta(ge=0, le=64)] = 5
     temporal_groups: Count = 3
-    labels: Size = 32
+    labels: Width = 32
     noise: PerEntry = (2.0, 2.0, 2.0, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5)
     weight: NonNegative = 1.0
 

@@ -1,0 +1,174 @@
+"""The training loop, with its figures, checkpoints and validation."""
+
+import signal
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from boxwright.console import note, progress
+from boxwright.data import Dataset
+from boxwright.engine import checkpoints
+from boxwright.engine.batches import Batch, Batches
+from boxwright.engine.board import Board
+from boxwright.engine.detector import Detector
+from boxwright.engine.devices import own_generator
+from boxwright.engine.header import Header
+from boxwright.engine.methods import Model, detector_for
+from boxwright.engine.model_file import write_model
+from boxwright.engine.ranks import Ranks
+from boxwright.engine.replay import replayed
+from boxwright.engine.run_folder import RunFolder
+from boxwright.engine.sharing import detect_shared
+from boxwright.engine.signals import deferred_stops
+from boxwright.engine.step import TrainStep
+from boxwright.errors import StoppedError, require
+from boxwright.metrics import Results, gathered, score
+
+_LOG_EVERY = 20  # steps; the host waits for the device only this often
+_MAX_STREAK = 20  # non-finite steps in a row
+_LEAST_INTERVAL = 2  # seconds between checkpoints
+
+
+@dataclass
+class Loop:
+    run: RunFolder
+    header: Header
+    batches: Batches
+    validation: Dataset | None
+    model: Model
+    step: TrainStep
+    device: torch.device
+    ranks: Ranks
+    _figures: list[Tensor] = field(default_factory=list)  # of the steps that are not logged yet
+
+    def __post_init__(self) -> None:
+        self._board, self._done = Board(self.run.logs), int(self.step.state["steps"])
+        self._advance = replayed(self.step, self.device)
+        self._began = self._saved = self._reported = time.monotonic()
+
+    def rehearse_validation(self) -> None:
+        """Check every validation file and score one frame now, so that neither fails hours in."""
+        if dataset := self.validation:
+            detector, first = self._detector(), dataset.subset([0])
+            for index in progress(range(len(dataset)), "Checking validation files"):
+                dataset.boxes(index)
+                detector.check(dataset, index)
+            score(first, detector.detect_all(first))
+
+    def fit(self, workers: int) -> Results | None:
+        total = len(self.batches)
+        loaded = self.batches.stream(self._done, workers, pin=self.device.type == "cuda")
+        stream = progress(loaded, "Training", total, self._done)
+        self._began = self._saved = self._reported = time.monotonic()
+        try:
+            while self._until_validation(stream) < total:
+                self._validate()
+        finally:
+            stream.close()
+            loaded.close()
+        if skipped := int(self.step.state["skipped"]):
+            note(f"Skipped {skipped} of {total} steps, whose loss or gradient was not finite.")
+        if self.ranks.first:
+            self.run.previous.unlink(missing_ok=True)
+            write_model(self.run.model, self.header, self.model)
+        results = self._validate()
+        if self.ranks.first:
+            self.run.checkpoint.unlink(missing_ok=True)
+        return results
+
+    def _until_validation(self, stream: Iterator[Batch]) -> int:
+        """Take steps, save, and return the run's count of them."""
+        epochs_after, config = self.batches.epochs_after, self.header.recipe.train
+        with deferred_stops() as asked, own_generator(self.device) as generator:
+            for own in stream:
+                # All must save at one step, and on GPUs capture and replay like graphs together.
+                stop, due, *sides = self.ranks.greatest(
+                    [max(asked, default=0), self._due(), *(n for t in own for n in t.shape)]
+                )
+                self._take(self.batches.padded(own, sides), generator)
+                epoch, before = epochs_after(self._done), epochs_after(self._done - 1)
+                every, last = config.validate_every, self._done == len(self.batches)
+                pause = last or (every and epoch // every > before // every)
+                if stop or pause or due == 2 or (due and epoch > before):
+                    saved = self._save()
+                    if pause and not stop:
+                        stop = self.ranks.greatest([max(asked, default=0)])[0]
+                    if stop:
+                        advice = " The same command continues the run." * saved
+                        name = signal.Signals(stop).name
+                        raise StoppedError(
+                            f"Stopped by {name} after step {self._done}.{advice}", stop
+                        )
+                if pause:
+                    break
+        return self._done
+
+    def _take(self, batch: Batch, generator: torch.Generator) -> None:
+        done, total, config = self._done + 1, len(self.batches), self.header.recipe.train
+        if self.step.objective.advance(config, done / total):
+            if self._figures:  # the next ones may have other names
+                self._log()
+            self._advance = replayed(self.step, self.device)  # the old graphs no longer apply
+        # Dropout and noise, like the batches, depend only on the seed, the step and the process.
+        own = 2_654_435_761 * self.ranks.own
+        generator.manual_seed((self.header.seed + (done << 20) + done + own) % 2**63)
+        self._figures.extend(self._advance(*batch))
+        self._done = done
+        if done % _LOG_EVERY == 0 or done == total:
+            loss, now = self._log(), time.monotonic()
+            if now - self._reported > _interval(now - self._began, 10) or done == total:
+                epoch, self._reported = self.batches.epochs_after(done), now
+                note(f"epoch {epoch}/{config.epochs}, step {done}/{total}, loss {loss:.3f}")
+
+    def _due(self) -> int:
+        """2 if a checkpoint is due now, and 1 if one may be at the end of an epoch."""
+        now = time.monotonic()
+        waited = now - self._saved
+        return 2 if waited > _interval(now - self._began, _LEAST_INTERVAL) else int(waited > 10)
+
+    def _save(self) -> bool:
+        state = self.step.whole_state()
+        saved = self.ranks.from_first(
+            lambda: checkpoints.save(self.run, self.header, self.model, state)
+        )
+        self._saved = time.monotonic()
+        return saved
+
+    def _log(self) -> float:
+        """Record the recent steps' means and return the loss. Stops a run that has diverged."""
+        means, state = torch.stack(self._figures).nanmean(0).tolist(), self.step.state
+        self._figures.clear()
+        if self.ranks.first:
+            figures = dict(zip(self.step.figure_names, means, strict=True))
+            self._board.add("train", figures | {"skipped_steps": int(state["skipped"])}, self._done)
+        require(
+            (streak := int(state["streak"])) < min(_MAX_STREAK, max(1, len(self.batches) // 2)),
+            f"stopped at step {self._done}: the loss or gradient was not finite {streak} times in "
+            "a row. Lower train.learning_rate, or look for extreme values in the data.",
+        )
+        return means[0]
+
+    def _validate(self) -> Results | None:
+        if not self.validation:
+            return None
+        found = detect_shared(self._detector(), self.validation, self.ranks)
+        if not self.ranks.first:
+            return None
+        results = gathered(self.validation, found)
+        scores = results.scores()[0]
+        self._board.add("val", scores.scalars(), self._done)
+        headline = (f"{name} {value:.3g}" for name, value in scores.headline().items())
+        note(f"validation at step {self._done}: {', '.join(headline)}")
+        return results
+
+    def _detector(self) -> Detector:
+        precision = self.header.recipe.train.precision
+        return detector_for(self.model, self.header, self.device, precision)
+
+
+def _interval(elapsed: float, least: float) -> float:
+    """Seconds between checkpoints or reports: a twentieth of the time so far, up to 10 minutes."""
+    return min(max(elapsed / 20, least), 600)

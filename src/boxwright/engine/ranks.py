@@ -1,0 +1,107 @@
+"""This process's place among those that share a job. Alone, each function does the plain thing."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from boxwright import console
+from boxwright.engine.devices import pick_device
+from boxwright.errors import InputError, StoppedError, require
+
+T = TypeVar("T")
+
+_PATIENCE = timedelta(hours=6)  # for another's work, such as indexing a dataset or scoring it
+_SILENCE = timedelta(minutes=10)  # after which a process counts as lost
+
+
+@dataclass(frozen=True)
+class Ranks:
+    own: int = 0
+    count: int = 1
+    _hosts: Any = None  # a group that needs no GPU, so that no device waits for it
+
+    @property
+    def first(self) -> bool:
+        """Only the first process writes, files or messages."""
+        return self.own == 0
+
+    def from_first(self, make: Callable[[], T]) -> T:
+        """What `make` gives in the first process, which alone calls it."""
+        made: list[Any] = [make() if self.first else None]
+        if self.count > 1:
+            distributed.broadcast_object_list(made, 0, self._hosts)
+        return made[0]
+
+    def to_first(self, value: T) -> list[T]:
+        """Every process's value, in the first one. The others get none."""
+        if self.count == 1:
+            return [value]
+        values: list[Any] = [None] * self.count
+        distributed.gather_object(value, values if self.first else None, 0, self._hosts)
+        return values * self.first
+
+    def greatest(self, values: Sequence[int]) -> list[int]:
+        if self.count == 1:
+            return list(values)
+        distributed.all_reduce(most := torch.tensor(values), distributed.ReduceOp.MAX, self._hosts)
+        return most.tolist()
+
+
+ALONE = Ranks()
+
+
+@contextmanager
+def joined(device: str | None) -> Iterator[tuple[Ranks, str | None]]:
+    """Join the processes that `torchrun` or `--devices` started, if any. Also gives the device."""
+    count = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+    if count == 1:
+        try:
+            yield ALONE, device
+        except StoppedError as stop:
+            console.note(stop.args[0])
+            raise SystemExit(128 + stop.args[1]) from None
+        return
+    own, target = int(os.environ["RANK"]), pick_device(device)
+    require(target.index is None, "several processes take --device cpu or cuda, with no number")
+    if on_gpu := target.type == "cuda":
+        torch.cuda.set_device(target := pick_device(f"cuda:{os.environ['LOCAL_RANK']}"))
+    meeting = os.environ.get("BOXWRIGHT_RENDEZVOUS", "env://")
+    distributed.init_process_group("nccl" if on_gpu else "gloo", meeting, _PATIENCE, count, own)
+    hosts, pulse = (distributed.new_group(None, wait, "gloo") for wait in (_PATIENCE, _SILENCE))
+    leaving = threading.Event()
+    (watch := threading.Thread(target=_watch, args=(own, pulse, leaving), daemon=True)).start()
+    try:
+        yield (ranks := Ranks(own, count, hosts)), str(target)
+    except (InputError, OSError) as error:
+        console.fail_now(console.explained(error), 2)
+    except StoppedError as stop:
+        console.note(stop.args[0])
+        ranks.greatest([0])  # so that none is ended before the first has spoken
+        os._exit(128 + stop.args[1])
+    except RuntimeError:
+        time.sleep(3 * console.GRACE)  # if a lost process is the cause, the watch ends this one
+        raise
+    leaving.set()
+    watch.join()
+    distributed.destroy_process_group()
+
+
+def _watch(own: int, group: Any, leaving: threading.Event) -> None:
+    """End this process when another is lost, even while it waits for a GPU that waits for that."""
+    try:
+        while True:
+            all_leaving = torch.tensor([int(leaving.wait(0.5))])
+            distributed.all_reduce(all_leaving, distributed.ReduceOp.MIN, group)
+            if all_leaving:
+                return
+    except RuntimeError:
+        time.sleep(console.GRACE)
+        console.fail_now(f"process {own} stops, because another process of the job was lost", 1)

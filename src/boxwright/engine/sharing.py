@@ -1,0 +1,43 @@
+"""Running a detector over a dataset in several processes."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain
+from typing import TypeVar
+
+import numpy as np
+
+from boxwright.data import Dataset
+from boxwright.engine.detector import Detector
+from boxwright.engine.ranks import Ranks
+from boxwright.geometry import Boxes
+
+T = TypeVar("T")
+
+
+def detect_shared(
+    detector: Detector, dataset: Dataset, ranks: Ranks, tracks: bool = False
+) -> Iterable[Boxes]:
+    """Each frame's boxes once, in order, in the first process. The others get none.
+
+    A scene stays with one process, so that memory and tracks run on as they would alone.
+    """
+    if ranks.count == 1:
+        return detector.detect_all(dataset, tracks)
+    scenes = dataset.scenes
+    starts = np.flatnonzero(np.append(True, scenes[1:] != scenes[:-1]))
+    lengths = np.diff(starts, append=len(scenes))
+    owners = np.repeat((2 * starts + lengths) * ranks.count // (2 * len(scenes)), lengths)
+    own = dataset.subset(np.flatnonzero(owners == ranks.own))
+    found = list(detector.detect_all(own, tracks)) if len(own) else []
+    if tracks:
+        found = [
+            replace(boxes, track_ids=np.asarray(boxes.track_ids) * ranks.count + ranks.own)
+            for boxes in found
+        ]
+    return shared(found, ranks)
+
+
+def shared(own: Iterable[T], ranks: Ranks) -> Iterable[T]:
+    """All processes' results in their order, in the first one."""
+    return own if ranks.count == 1 else chain.from_iterable(ranks.to_first(list(own)))
