@@ -1,18 +1,17 @@
 """Train from files for 2,000 steps. Print the memory on the way, and the share of the bare rate."""
 
 import argparse
+import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import torch
 
 from benchmarks.measure import resident_mib
+from boxwright import cli
 from boxwright.engine.loop import Loop
-from boxwright.engine.recipe import load_recipe
-from boxwright.engine.trainer import train
 
 MARKS, BARE = (200, 500, 1000, 1500, 2000), 100
 
@@ -24,7 +23,7 @@ class Enough(Exception):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.endurance", description=__doc__)
     parser.add_argument("recipe")
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data")
     parser.add_argument("changes", nargs="*", metavar="KEY=VALUE")
     arguments = parser.parse_args()
     changes = "train.epochs=2000", "train.validate_every=0", *arguments.changes
@@ -52,7 +51,9 @@ def main():
             raise Enough
 
     with TemporaryDirectory() as out, patch.object(Loop, "_take", watched), suppress(Enough):
-        train(load_recipe(arguments.recipe, changes), arguments.data, Path(out))
+        sys.argv[1:] = "train", arguments.recipe, arguments.data, "--out", out
+        sys.argv += [f"--set={change}" for change in changes]
+        cli.main()
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def measure(case, contender, device, seconds):
     slow = first > 15 and not on_gpu
     if slow and isinstance(function, Command):
         times.append(first)  # a long command is run once
-    for _ in range(2 if first < 5 or on_gpu else 0):
+    for _ in range(2 if (first < 5 or on_gpu) and not isinstance(function, Command) else 0):
         timed()
     while len(times) < (1 if slow else 3) or sum(times) < seconds:
         times.append(timed())

@@ -20,7 +20,7 @@ def test_a_format_1_model_still_gives_its_boxes():
     np.testing.assert_allclose(boxes.scores, recorded["scores"], atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["centerpoint", "smoke", "sparsedrive"])
+@pytest.mark.parametrize("kind", ["centerpoint", "voxels", "smoke", "sparsedrive"])
 def test_a_format_2_model_still_gives_its_boxes(kind):
     recorded = np.load(RELEASED / "format-2.npz")
     camera = bw.Camera(

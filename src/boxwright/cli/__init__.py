@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that start-up is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -40,6 +42,9 @@ app.command()(recipes.recipes)
 
 def main() -> None:
     """Run a command. A user's mistake prints one message and exits with 2."""
+    # Searching the libraries' objects for cycles, on import and at exit, can take a second.
+    gc.set_threshold(2000, 20, 1000)
+    atexit.register(gc.freeze)
     # A printed recipe is TOML, which is UTF-8 whatever the locale.
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     try:

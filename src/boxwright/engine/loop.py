@@ -94,8 +94,6 @@ class Loop:
                 pause = last or (every and epoch // every > before // every)
                 if stop or pause or due == 2 or (due and epoch > before):
                     saved = self._save()
-                    if pause and not stop:
-                        stop = self.ranks.greatest([max(asked, default=0)])[0]
                     if stop:
                         advice = " The same command continues the run." * saved
                         name = signal.Signals(stop).name

@@ -1,5 +1,6 @@
 """This process's place among those that share a job. Alone, each function does the plain thing."""
 
+import gc
 import os
 import threading
 import time
@@ -91,6 +92,7 @@ def joined(device: str | None) -> Iterator[tuple[Ranks, str | None]]:
         raise
     leaving.set()
     watch.join()
+    gc.collect()  # NCCL waits for any CUDA graph that still holds its calls
     distributed.destroy_process_group()
 
 

@@ -25,6 +25,8 @@ def deferred_stops() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+    if asked:  # too late for the caller to notice
+        signal.raise_signal(asked[0])
 
 
 def leave_stops_to_parent(_: int) -> None:
