@@ -250,3 +250,13 @@ def test_a_wrong_list_of_frames_is_named(header, row, message, twelve):
     (twelve / "frames.txt").write_text("\n".join([header, *map(row.format, range(12))]))
     with pytest.raises(bw.InputError, match=rf"frames\.txt.*{message}"):
         bw.open_dataset(twelve)
+
+
+def test_what_spreadsheets_do_to_cells(tmp_path):
+    header, path = "x,y,z,l,w,h,yaw,class,track_id\n", tmp_path / "a.txt"
+    path.write_text(f"{header}1,2,3,4,5,6,0,car\0,7.0\n# a note")
+    assert (read_boxes(path).names, read_boxes(path).track_ids.tolist()) == (["car"], [7])
+    for error in "#DIV/0!", "#N/A", "#NAME?":
+        path.write_text(f"{header}{error},2,3,4,5,6,0,car,7")
+        with pytest.raises(bw.InputError, match="line 2: x must be a number"):
+            read_boxes(path)

@@ -1,5 +1,6 @@
 """Boxes as rows of `x y z length width height yaw class`, for labels and for results."""
 
+import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,6 +50,7 @@ def named_boxes(
     classes = {name: label for label, name in enumerate(dict.fromkeys(names))}
     labels, ids = np.array([classes[name] for name in names], np.int64), None
     if tracks is not None:
+        tracks = [re.sub(r"^(\d+)[.,]0+$", r"\1", text) for text in tracks]
         whole = (t.isascii() and t.isdigit() and len(t) < 19 for t in tracks)
         numbers = (
             int(t) if w else 2**62 + zlib.crc32(t.encode())

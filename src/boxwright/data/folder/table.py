@@ -12,6 +12,8 @@ from boxwright import limits
 from boxwright.errors import InputError
 from boxwright.files import read_lines
 
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's error, such as #REF!
+
 
 class Columns(NamedTuple):
     known: Mapping[str, str]  # each name that a header may use, and the column that it means
@@ -58,7 +60,7 @@ def read_table(path: Path, columns: Columns, most: int = limits.LINES) -> Table:
 
 def _lines(path: Path, most: int) -> Iterator[tuple[int, str, bool]]:
     for line, text in read_lines(path, most):
-        commented = text.lstrip().startswith("#")
+        commented = bool(_COMMENT.match(text))
         yield line, text.lstrip("# ") if commented else text, commented
 
 
@@ -130,7 +132,7 @@ def _text(name: str, field: str, columns: Columns) -> str:
 
 def clean_name(name: str) -> str:
     """One spelling for names that look the same."""
-    return unicodedata.normalize("NFC", " ".join(name.split()))
+    return unicodedata.normalize("NFC", " ".join(name.replace("\0", " ").split()))
 
 
 def _number(name: str, field: str, columns: Columns) -> float:
