@@ -12,10 +12,6 @@ class NewerFormatError(InputError):
     """A later release wrote this. It is not damaged, and must not be replaced."""
 
 
-class StoppedError(KeyboardInterrupt):
-    """A signal ended the work in good order. The arguments are a message and its number."""
-
-
 def require_format(name: object, version: int, newest: int) -> None:
     if version > newest:
         raise NewerFormatError(

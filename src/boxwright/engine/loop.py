@@ -24,12 +24,13 @@ from boxwright.engine.run_folder import RunFolder
 from boxwright.engine.sharing import detect_shared
 from boxwright.engine.signals import deferred_stops
 from boxwright.engine.step import TrainStep
-from boxwright.errors import StoppedError, require
+from boxwright.errors import require
 from boxwright.metrics import Results, gathered, score
 
 _LOG_EVERY = 20  # steps; the host waits for the device only this often
 _MAX_STREAK = 20  # non-finite steps in a row
 _LEAST_INTERVAL = 2  # seconds between checkpoints
+_NOT_YET, _AT_EPOCH, _NOW = range(3)  # when the next is due
 
 
 @dataclass
@@ -92,14 +93,12 @@ class Loop:
                 epoch, before = epochs_after(self._done), epochs_after(self._done - 1)
                 every, last = config.validate_every, self._done == len(self.batches)
                 pause = last or (every and epoch // every > before // every)
-                if stop or pause or due == 2 or (due and epoch > before):
-                    saved = self._save()
-                    if stop:
-                        advice = " The same command continues the run." * saved
-                        name = signal.Signals(stop).name
-                        raise StoppedError(
-                            f"Stopped by {name} after step {self._done}.{advice}", stop
-                        )
+                if stop:
+                    advice = " The same command continues the run." * self._save()
+                    note(f"Stopped by {signal.Signals(stop).name} after step {self._done}.{advice}")
+                    raise SystemExit(128 + stop)
+                if pause or due == _NOW or (due == _AT_EPOCH and epoch > before):
+                    self._save()
                 if pause:
                     break
         return self._done
@@ -122,10 +121,11 @@ class Loop:
                 note(f"epoch {epoch}/{config.epochs}, step {done}/{total}, loss {loss:.3f}")
 
     def _due(self) -> int:
-        """2 if a checkpoint is due now, and 1 if one may be at the end of an epoch."""
         now = time.monotonic()
         waited = now - self._saved
-        return 2 if waited > _interval(now - self._began, _LEAST_INTERVAL) else int(waited > 10)
+        if waited > _interval(now - self._began, _LEAST_INTERVAL):
+            return _NOW
+        return _AT_EPOCH if waited > 10 else _NOT_YET
 
     def _save(self) -> bool:
         state = self.step.whole_state()

@@ -15,7 +15,7 @@ from torch import distributed
 
 from boxwright import console
 from boxwright.engine.devices import pick_device
-from boxwright.errors import InputError, StoppedError, require
+from boxwright.errors import InputError, require
 
 T = TypeVar("T")
 
@@ -64,11 +64,7 @@ def joined(device: str | None) -> Iterator[tuple[Ranks, str | None]]:
     """Join the processes that `torchrun` or `--devices` started, if any. Also gives the device."""
     count = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
     if count == 1:
-        try:
-            yield ALONE, device
-        except StoppedError as stop:
-            console.note(stop.args[0])
-            raise SystemExit(128 + stop.args[1]) from None
+        yield ALONE, device
         return
     own, target = int(os.environ["RANK"]), pick_device(device)
     require(target.index is None, "several processes take --device cpu or cuda, with no number")
@@ -83,10 +79,9 @@ def joined(device: str | None) -> Iterator[tuple[Ranks, str | None]]:
         yield (ranks := Ranks(own, count, hosts)), str(target)
     except (InputError, OSError) as error:
         console.fail_now(console.explained(error), 2)
-    except StoppedError as stop:
-        console.note(stop.args[0])
+    except SystemExit as stop:
         ranks.greatest([0])  # so that none is ended before the first has spoken
-        os._exit(128 + stop.args[1])
+        os._exit(stop.args[0])
     except RuntimeError:
         time.sleep(3 * console.GRACE)  # if a lost process is the cause, the watch ends this one
         raise
