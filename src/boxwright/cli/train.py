@@ -43,12 +43,23 @@ def train(
     from boxwright.engine.model_file import load
     from boxwright.engine.ranks import joined
     from boxwright.engine.splits import training_split
-    from boxwright.metrics import gathered
+    from boxwright.metrics import Results, gathered
     from boxwright.report.page import write_report
     from boxwright.report.tables import table
 
+    def report(results: Results | None) -> None:
+        if validated := results is not None:
+            print(table(results.scores()[0]))
+        print(f"Saved {run.model}", flush=True)
+        if results is None:
+            seen = training_split(data, settings)
+            seen = seen.subset(range(min(len(seen), _REPORTED_FRAMES)))
+            results = gathered(seen, load(run.model, device).detect_all(seen))
+        write_report(run.report, results.dataset, results, trained_on=not validated)
+        print(f"Wrote a report to {run.report}")
+
     with joined(device) as (ranks, device):
-        results = trainer.train(
+        trainer.train(
             settings,
             data,
             out,
@@ -59,15 +70,5 @@ def train(
             first_stage=first_stage,
             checked=check,
             ranks=ranks,
+            report=report,
         )
-    if not ranks.first:
-        return
-    if validated := results is not None:
-        print(table(results.scores()[0]))
-    print(f"Saved {run.model}", flush=True)
-    if results is None:
-        seen = training_split(data, settings)
-        seen = seen.subset(range(min(len(seen), _REPORTED_FRAMES)))
-        results = gathered(seen, load(run.model, device).detect_all(seen))
-    write_report(run.report, results.dataset, results, trained_on=not validated)
-    print(f"Wrote a report to {run.report}")

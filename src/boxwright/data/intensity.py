@@ -1,11 +1,10 @@
 """Intensity scales: finding a dataset's, and bringing a scan to a model's."""
 
-from typing import Any
-
 import numpy as np
 
 from boxwright.data.dataset import Dataset
 from boxwright.errors import require
+from boxwright.geometry import Array
 
 
 def intensity_scale(dataset: Dataset) -> float:
@@ -17,15 +16,14 @@ def intensity_scale(dataset: Dataset) -> float:
     return 1.0 if top <= 1.5 else 255.0 if top <= 256 else 2.0 ** np.ceil(np.log2(top)).item() - 1
 
 
-def intensity_factor(values: Any, own: float | None, wanted: float, name: str) -> float:
-    """What brings these intensities, an array or a tensor, to a model's scale of `wanted`.
+def intensity_factor(values: Array, own: float | None, wanted: float, name: str) -> float:
+    """What brings these intensities to a model's scale of `wanted`.
 
     Unless their `own` scale is known, they are left alone while they could be on the model's.
     """
     if own or not wanted:
         return wanted / own if own and wanted else 1.0
-    sample = np.array(values[:: len(values) // 512 + 1].tolist())
-    sample = sample[np.isfinite(sample)]
+    sample = values[np.isfinite(values)]
     if wanted > 2 and len(sample) > 100 and sample.max() <= 1 and (sample % 1).any():
         return wanted
     if (sample > 2 * wanted).sum() <= 0.05 * len(sample):

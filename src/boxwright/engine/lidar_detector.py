@@ -65,12 +65,8 @@ class LidarDetector(Detector):
         if self.device.type == "cuda" or not len(points):  # only a graph needs a fixed size
             padding = 0, 0, 0, point_bucket(len(points)) - len(points)
             padded = functional.pad(padded, padding, value=torch.nan)
-        if "intensity" in self.point_fields:
-            own, name = (
-                (given.intensity_scale, f"frame {given.id}") if given else (None, "the scan")
-            )
-            if (factor := intensity_factor(points[:, 3], own, self.intensity_scale, name)) != 1:
-                padded = torch.cat([padded[:, :3], factor * padded[:, 3:4], padded[:, 4:]], 1)
+        if "intensity" in self.point_fields and (factor := self._gain(points, given)) != 1:
+            padded = torch.cat([padded[:, :3], factor * padded[:, 3:4], padded[:, 4:]], 1)
         batch = self._flip.views(padded[None]) if self._flip else padded[None]
         room = room_for(batch, self.config) if batch.is_cuda else ()
         boxes, scores, labels = (tensor.cpu().numpy()[0] for tensor in self.run(batch, *room))
@@ -83,6 +79,14 @@ class LidarDetector(Detector):
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
         read = self._read(dataset, self.data.points)  # a frame keeps the points that it has read
         return self._linked(((frame, self.detect(frame)) for frame, _ in read), tracks)
+
+    def _gain(self, points: Tensor, frame: Frame | None) -> float:
+        """What brings the intensities to the model's scale, judged by some points in range."""
+        sample = points[:: len(points) // 512 + 1].float().cpu().numpy()
+        low, high = np.reshape(self.config.point_range, (2, 3))
+        values = sample[((sample[:, :3] >= low) & (sample[:, :3] < high)).all(1), 3]
+        own, name = (frame.intensity_scale, f"frame {frame.id}") if frame else (None, "the scan")
+        return intensity_factor(values, own, self.intensity_scale, name)
 
     def _fields_of(self, frame: Frame) -> Array:
         """The frame's points with the model's fields. A single scan has an age of 0."""

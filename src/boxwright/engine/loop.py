@@ -75,10 +75,7 @@ class Loop:
         if self.ranks.first:
             self.run.previous.unlink(missing_ok=True)
             write_model(self.run.model, self.header, self.model)
-        results = self._validate()
-        if self.ranks.first:
-            self.run.checkpoint.unlink(missing_ok=True)
-        return results
+        return self._validate()
 
     def _until_validation(self, stream: Iterator[Batch]) -> int:
         """Take steps, save, and return the run's count of them."""

@@ -1,6 +1,7 @@
 """From a recipe and a dataset to a model file: what is settled before the first step."""
 
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -38,12 +39,14 @@ def train(
     first_stage: Path | None = None,
     checked: bool = True,
     ranks: Ranks = ALONE,
+    report: Callable[[Results | None], None] = lambda _: None,
 ) -> Results | None:
     """Train into the folder `out`, continuing the run there if it was interrupted.
 
     With `first_stage`, a finished CenterPoint, only the recipe's second stage is trained.
     Unless `checked` is off, a fault in a sample of the data stops the run before it starts.
     In the first process, returns the final validation results, if there is a validation split.
+    `report` gets them before the run counts as finished.
     """
     run, target = RunFolder(out), pick_device(device)
     run.require_unfinished(force)
@@ -78,7 +81,11 @@ def train(
         if workers is None:
             # On a CPU the step wants every core, and loading is a small part of it.
             workers = _loaders() if target.type == "cuda" else 0
-        return loop.fit(workers)
+        results = loop.fit(workers)
+        if ranks.first:
+            report(results)
+            run.checkpoint.unlink(missing_ok=True)
+        return results
 
 
 def _start(
