@@ -79,6 +79,7 @@ TINY_MONO = [
     *TINY_CAMERA[:2],
     *("model.image_size=[128, 32]", "model.strides=[4, 8, 16]", "model.head_channels=64"),
     *("model.decode.min_score=0.01", "train.epochs=2", "train.batch_size=2"),
+    "train.rate_batch=2",
 ]
 SMALL_SMOKE = load_recipe("smoke-kitti", [*TINY_MONO, "model.loss.box_radius=1"]).model
 
