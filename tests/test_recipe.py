@@ -1,3 +1,6 @@
+import json
+import tomllib
+
 import pytest
 
 from boxwright import InputError
@@ -67,3 +70,15 @@ def test_bad_files_are_named(tmp_path):
     path.write_text("[model]\n")
     with pytest.raises(InputError, match=r"missing key model\.groups"):
         load_recipe(path)
+
+
+@pytest.mark.parametrize("name", built_in_recipes())
+def test_setting_one_key_of_a_section_leaves_its_others(name):
+    recipe = load_recipe(name)
+    for part, sections in tomllib.loads(recipe.toml()).items():
+        for section, keys in sections.items() if isinstance(sections, dict) else ():
+            for key, value in keys.items() if isinstance(keys, dict) else ():
+                if isinstance(value, dict):
+                    continue
+                change = f"{part}.{section}.{key}={json.dumps(value)}"
+                assert load_recipe(name, [change]) == recipe, change

@@ -49,7 +49,8 @@ def to_onnx(
     shapes = torch.export.ShapesCollection()
     if inputs[0] == "points":
         shapes[example[0]] = {1: torch.export.Dim.DYNAMIC}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in "torch.onnx", "onnxscript":
+        logging.getLogger(library).setLevel(logging.ERROR)
     with exporting(fixed_shapes), warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.export.export(module.eval(), tuple(example), dynamic_shapes=shapes)
         exported = torch.onnx.export(

@@ -9,6 +9,10 @@ from boxwright.models.backbone_config import BackboneConfig, Side, check_strides
 from boxwright.settings import Names, NonNegative, Positive, Settings, Share, Sizes, Width
 
 
+class SmokeBackboneConfig(BackboneConfig, frozen=True):
+    name: str = "dla34"
+
+
 class CodeConfig(Settings, frozen=True):
     size_order: Literal["whl", "lhw"] = "whl"
     size_range: Positive = 1.0
@@ -43,7 +47,7 @@ class SmokeConfig(Settings, frozen=True, kw_only=True, tag_field="kind", tag="sm
     neck: Literal["deformable", "plain", "light"] = "deformable"
     light_channels: Width = 64
     head_channels: Width = 256
-    backbone: BackboneConfig = BackboneConfig("dla34")
+    backbone: SmokeBackboneConfig = SmokeBackboneConfig()
     code: CodeConfig = CodeConfig()
     loss: LossConfig = LossConfig()
     decode: DecodeConfig = DecodeConfig()
