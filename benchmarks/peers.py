@@ -11,7 +11,10 @@ def _rectangles(boxes, sign):
 def torchvision_iou(a, b):
     from torchvision.ops import box_iou
 
-    return box_iou(_rectangles(a, -1), _rectangles(b, -1), fmt="cxcywhr")
+    try:
+        return box_iou(_rectangles(a, -1), _rectangles(b, -1), fmt="cxcywhr")
+    except ValueError as error:
+        raise NotImplementedError("this torchvision has no rotated IoU") from error
 
 
 def torchvision_nms(boxes, scores, threshold):

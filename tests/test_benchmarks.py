@@ -13,7 +13,7 @@ from boxwright.models.centerpoint.model import CenterPoint
 
 def test_the_peers_give_our_answers(rng):
     pytest.importorskip("cv2")
-    pytest.importorskip("torchvision")
+    pytest.importorskip("torchvision", "0.29")  # for rotated boxes
     boxes, scores = torch.tensor(workloads.clustered(rng, 200)).float(), torch.rand(200)
     assert_close(
         peers.torchvision_iou(boxes, boxes), bw.ops.iou_bev(boxes, boxes), rtol=0, atol=1e-3
@@ -29,7 +29,7 @@ def test_the_baseline_is_a_network_of_the_same_size(config):
 
 
 def test_both_decoders_find_the_same_boxes(rng, monkeypatch):
-    pytest.importorskip("torchvision")
+    pytest.importorskip("torchvision", "0.29")  # for rotated boxes
     logits, codes = workloads.maps(rng, 1, dense=False)
     logits += 1e-3 * torch.randn_like(logits)  # equal scores may be taken in any order
     monkeypatch.setattr(workloads, "maps", lambda *_: (logits, codes))

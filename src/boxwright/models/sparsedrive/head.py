@@ -125,7 +125,7 @@ class Head(nn.Module):
         temporal = (remembers & (places < config.memory.size)) | forgets
 
         def additive(allowed: Tensor) -> Tensor:
-            return torch.where(allowed, 0, -torch.inf).to(dtype)[:, None]
+            return torch.where(allowed, 0.0, -torch.inf).to(dtype)[:, None]
 
         return additive(temporal), None if mutual is None else additive(mutual)
 
