@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwright.data.listing import Listing
-from boxwright.geometry import Array
+from boxwright.geometry import Array, Boxes
 from boxwright.ops.cpu.compiling import kernel
 
 NEAR = 3.0  # tolerances within which a prediction is a miss of that label, and not background
@@ -36,9 +36,11 @@ def tolerances(geometry: Array) -> Array:
 def ranked(comparison: Comparison) -> tuple[Comparison, Pairs]:
     """With the predictions by falling score, and every pair that could overlap or match."""
     truth, found, scored = comparison
-    assert found.boxes.scores is not None
+    own = found.boxes
+    assert own.scores is not None
     truth = truth.where(np.argsort(truth.frames, kind="stable"))
-    found = found.where(np.argsort(-found.boxes.scores, kind="stable"))
+    bare = found._replace(boxes=Boxes(own.geometry, own.labels, own.classes, own.scores))
+    found = bare.where(np.argsort(-own.scores, kind="stable"))
     reach = np.maximum(NEAR * tolerances(truth.boxes.geometry), _FARTHEST)
     spans = np.searchsorted(truth.frames, np.arange(found.frames.max(initial=0) + 2))
     spans = spans[np.stack([found.frames, found.frames + 1])]

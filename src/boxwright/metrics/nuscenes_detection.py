@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from boxwright.data.listing import Listing
-from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.results import MAX_BOXES
 from boxwright.geometry import Array, Boxes
-from boxwright.metrics.nuscenes_filter import class_ranges, counted
+from boxwright.metrics.nuscenes_filter import class_ranges
 from boxwright.ops.cpu.compiling import kernel
 
 DISTANCES = (0.5, 1.0, 2.0, 4.0)
@@ -34,13 +33,12 @@ class DetectionScores:
         return {"mAP": self.summary["mean_ap"], "NDS": self.summary["nd_score"]}
 
 
-def evaluate(dataset: NuScenesDataset, found: Listing) -> DetectionScores:
-    """Score world-frame detections in the dataset's frames. Of equal scores, the later wins."""
-    labels, found = counted(dataset, found)
+def evaluate(labels: Listing, found: Listing, frames: int) -> DetectionScores:
+    """Score the world-frame detections that are `counted`. Of equal scores, the later wins."""
     classes, aps, errors = found.boxes.classes, {}, {}
     for label, name in enumerate(classes):
         truth = labels.where(labels.boxes.labels == label)
-        aps[name], errors[name] = _score_class(truth, found, label, len(dataset))
+        aps[name], errors[name] = _score_class(truth, found, label, frames)
         errors[name] |= dict.fromkeys(_UNDEFINED.get(name, ()), np.nan)
 
     by_class = {name: float(np.mean(list(values.values()))) for name, values in aps.items()}

@@ -95,7 +95,7 @@ class _NuScenes(Results):
         """A file with no box at all could hold detections or tracks, and is scored as both."""
         dataset, (frames, boxes), scores = self.dataset, self.found, list[Scores]()
         if boxes.track_ids is None:
-            scores.append(nuscenes_detection.evaluate(dataset, self.found))
+            scores.append(nuscenes_detection.evaluate(*self._counted, len(dataset)))
         if not len(boxes):
             boxes = replace(boxes, classes=dataset.tracked_classes, track_ids=boxes.labels)
         if boxes.track_ids is not None:
@@ -104,11 +104,17 @@ class _NuScenes(Results):
         return scores
 
     @cached_property
+    def _counted(self) -> tuple[Listing, Listing]:
+        return counted(self.dataset, self.found)
+
+    @cached_property
     def comparison(self) -> Comparison:
-        sides, ego = counted(self.dataset, self.found), self.dataset.ego_positions
-        for frames, boxes in sides:
-            boxes.geometry[:, :2] -= ego[frames, :2]
-        return Comparison(*sides, self.found.boxes.classes)
+        shifts = np.pad(self.dataset.ego_positions[:, :2], ((0, 0), (0, 5)))
+        truth, found = (
+            Listing(frames, replace(boxes, geometry=boxes.geometry - shifts.take(frames, 0)))
+            for frames, boxes in self._counted
+        )
+        return Comparison(truth, found, self.found.boxes.classes)
 
 
 @dataclass
