@@ -36,9 +36,30 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["numba", "interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="session", autouse=True)
+def interpreter_loops():
+    """Triton 3.6's interpreter cannot take a loop's bound from a kernel under NumPy 2.4."""
+    if importlib.util.find_spec("triton"):
+        from triton.runtime import interpreter
+
+        patch_tensor = interpreter._patch_lang_tensor
+
+        def with_index(tensor, scope):
+            patch_tensor(tensor, scope)
+            scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+        interpreter._patch_lang_tensor = with_index
+
+
+@pytest.fixture(
+    params=["numba", "host", "interpreter", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
 def device(request, monkeypatch):
-    """Each way that a kernel can run. Triton's interpreter stands in where there is no GPU."""
+    """Each way that a kernel can run. Triton's interpreter stands in where there is no GPU, and
+    copies stand in for the trip to the host from a GPU that has no Triton.
+    """
+    if request.param == "host":
+        monkeypatch.setattr(torch.Tensor, "cpu", torch.Tensor.clone)
     if request.param == "interpreter":
         if torch.cuda.is_available() or not importlib.util.find_spec("triton"):
             pytest.skip("the interpreter is used where there is Triton and no GPU")

@@ -12,6 +12,7 @@ from boxwright.engine.ranks import ALONE, joined
 from boxwright.engine.recipe import load_recipe
 from boxwright.engine.splits import training_split
 from boxwright.engine.step import TrainStep
+from boxwright.ops import assign
 
 SYNCED = "train.sync_norms=true"
 VOXELS = [*TINY[2:], "model.pillar_size=0.4", "model.point_range=[0, -19.2, -3, 38.4, 19.2, 1]"]
@@ -26,6 +27,25 @@ CASES = {
 }
 
 
+def spread_out(boxes, labels):
+    """Takes away each label that is near an earlier one. Under an L1 cost, two labels that want
+    the same query often tie exactly, and a CPU's rounding would then choose the assignment.
+    """
+    for centres, own in zip(boxes[..., :2], labels, strict=True):
+        for k in range(1, len(own)):
+            if ((centres[:k] - centres[k]).norm(dim=1) < 30)[own[:k] >= 0].any():
+                own[k] = -1
+
+
+def assign_without_ties(cost):
+    queries, generator = assign(cost), torch.Generator().manual_seed(0)
+    for _ in range(4):
+        jitter = 1e-4 * torch.randn(cost.shape, generator=generator)
+        assert torch.equal(assign(cost + jitter), queries)
+        assert torch.equal(assign(cost - jitter), queries)
+    return queries
+
+
 def gradients(case, streets, drives, ranks=ALONE, *changes):
     """Of the second step, which has a memory. Dropout, noise and unsynced norms are held fixed."""
     name, own = CASES[case]
@@ -38,8 +58,11 @@ def gradients(case, streets, drives, ranks=ALONE, *changes):
     with (
         patch("torch.rand", lambda *shape, **_: torch.full(shape, 0.7)),
         patch("torch.rand_like", torch.zeros_like),
+        patch("boxwright.ops.assign", assign_without_ties),
     ):
         for batch in map(batches.batch, (0, 1)):
+            if case == "sparsedrive":
+                spread_out(*batch[-3:-1])
             sides = ranks.greatest([side for tensor in batch for side in tensor.shape])
             terms = step.differentiate(*batches.padded(batch, sides))
     running = {key: values for key, values in model.named_buffers() if ".running_" in key}

@@ -35,14 +35,15 @@ from boxwright.engine.objectives import (
     PointObjective,
     SecondStageObjective,
 )
-from boxwright.engine.point_batches import room_for
+from boxwright.engine.point_batches import capacity_inputs
 from boxwright.engine.recipe import TrainConfig
-from boxwright.engine.replay import replayed
+from boxwright.engine.replay import Replayed
 from boxwright.engine.step import TrainStep
 from boxwright.losses import CenterLoss
 from boxwright.models.centerpoint.config import SecondStageConfig
 from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.centerpoint.voxels import Capacity, rows_needed
 from boxwright.models.layers import frozen
 from boxwright.models.smoke.model import Smoke
 from boxwright.models.sparsedrive.memory import Memory, Motion
@@ -50,11 +51,16 @@ from boxwright.models.sparsedrive.model import SparseDrive, Views
 
 pytest.importorskip("triton")
 
+CUDA = torch.device("cuda")
 
-def test_every_kernel_compiles_for_sm_90():
+
+@pytest.mark.parametrize("target", os.environ.get("BOXWRIGHT_TARGETS", "90 75 gfx942").split())
+def test_every_kernel_compiles(target):
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     script = Path(__file__).with_name("compile_kernels.py")
-    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, script, target], env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     sources = (Path(boxwright.__file__).parent / "ops/gpu").glob("*.py")
     launched = {
@@ -121,7 +127,7 @@ TWO_STAGES = replace(SMALL_VOXELS, second_stage=SecondStageConfig(True, 8, 6))
 @pytest.mark.parametrize("head", ["branches", "linear"])
 def test_voxels_options_and_the_second_stage_never_wait_for_the_host(head, launches, rng):
     dtype, schedule = torch.bfloat16, TrainConfig(offset_decay=0.1)
-    batch = [t.to("meta") for t in (*random_batch(rng), torch.empty(2048, 0))]
+    batch = [t.to("meta") for t in (*random_batch(rng), *capacity_inputs([2048] * 5))]
     model = CenterPoint(replace(TWO_STAGES, head=head), 5)
     second, flip = SecondStageObjective(model, dtype), FlipTest(model.coder)
     second.first.to("meta")
@@ -131,7 +137,8 @@ def test_voxels_options_and_the_second_stage_never_wait_for_the_host(head, launc
     with OnDeviceOnly(), NoPythonData():
         for step in steps:
             step(*batch)
-        assert second.first(flip.views(batch[0]), dtype, 2048, flip).boxes.shape == (2, 14, 9)
+        found = second.first(flip.views(batch[0]), dtype, Capacity([2048] * 5), flip)
+        assert found.boxes.shape == (2, 14, 9)
         CenterLoss(TWO_STAGES.point_range)(*maps, *batch[1:3])
     assert {"_link_sites", "_convolve", "_correlate"} <= set(launches)
 
@@ -197,9 +204,9 @@ def without_waiting(function, *inputs):
 
 
 def changing_batches(rng):
-    """(whether both shapes have been captured by now, a new batch), in two alternating shapes."""
+    """(whether its shape has been captured by now, a new batch), in one shape and then another."""
     for number in range(8):
-        yield number >= 4, [t.cuda() for t in random_batch(rng, points=512 << number % 2)]
+        yield number % 4 >= 2, [t.cuda() for t in random_batch(rng, points=512 << number // 4)]
 
 
 @pytest.mark.gpu
@@ -209,7 +216,7 @@ def test_the_replayed_training_step_is_the_eager_one(rng, monkeypatch):
     eager, graphed = (
         TrainStep(Objective(copy.deepcopy(model), torch.float32), TrainConfig(), 8) for _ in "ab"
     )
-    replay = replayed(graphed, torch.device("cuda"))
+    replay = graphed.replayed(CUDA)
     for warm, batch in changing_batches(rng):
         # Adam magnifies rounding in tiny gradients, so each step starts from the same weights.
         graphed.model.load_state_dict(eager.model.state_dict())
@@ -220,28 +227,30 @@ def test_the_replayed_training_step_is_the_eager_one(rng, monkeypatch):
             torch.nn.utils.parameters_to_vector(s.model.parameters()) for s in (eager, graphed)
         ]
         assert (weights[0] - weights[1]).abs().mean() < 1e-5
-    assert graphed.state["steps"] == 8
+    assert graphed.state["steps"] == 8 and replay.replays == 4, replay.why_eager
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_replayed_inference_step_is_the_eager_one(dtype, rng):
     eager = partial(frozen(CenterPoint(SMALL_NETWORK, 5), dtype).cuda(), dtype=dtype)
-    replay = replayed(eager, torch.device("cuda"))
+    replay = Replayed(eager, CUDA)
     for warm, (points, _, _) in changing_batches(rng):
         results = [without_waiting(f, points) if warm else f(points) for f in (replay, eager)]
         assert_close(*map(list, results), rtol=1e-3, atol=1e-3)
+    assert replay.replays == 4, replay.why_eager
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_replayed_camera_training_step_learns_without_waiting(dtype, rng):
     objective = CameraObjective(SparseDrive(SMALL_SPARSEDRIVE).cuda(), dtype, 2)
-    replay = replayed(TrainStep(objective, TrainConfig(), 60), torch.device("cuda"))
+    replay = TrainStep(objective, TrainConfig(), 60).replayed(CUDA)
     batch = [tensor.cuda() for tensor in camera_batch(rng)]
     losses = [
         (without_waiting(replay, *batch) if k > 1 else replay(*batch))[0][0] for k in range(60)
     ]
+    assert replay.replays == 58, replay.why_eager
     assert losses[-1] < 0.8 * losses[0] and objective.state["memory.valid"].all()
 
 
@@ -249,12 +258,13 @@ def test_the_replayed_camera_training_step_learns_without_waiting(dtype, rng):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_replayed_voxel_training_step_learns_without_waiting(dtype, rng):
     objective = PointObjective(CenterPoint(SMALL_VOXELS, 5).cuda(), dtype, TrainConfig())
-    replay = replayed(TrainStep(objective, TrainConfig(), 60), torch.device("cuda"))
+    replay = TrainStep(objective, TrainConfig(), 60).replayed(CUDA)
     batch = [tensor.cuda() for tensor in random_batch(rng)]
-    batch += room_for(batch[0], SMALL_VOXELS)
+    batch += [t.cuda() for t in capacity_inputs(rows_needed(batch[0], SMALL_VOXELS))]
     losses = [
         (without_waiting(replay, *batch) if k > 1 else replay(*batch))[0][0] for k in range(60)
     ]
+    assert replay.replays == 58, replay.why_eager
     assert losses[-1] < 0.8 * losses[0]
 
 
@@ -287,8 +297,9 @@ def test_streaming_on_a_gpu_gives_the_cpus_scores(drives, monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_replayed_monocular_training_step_learns_without_waiting(dtype, rng):
     step = TrainStep(MonoObjective(Smoke(SMALL_SMOKE).cuda(), dtype), TrainConfig(), 60)
-    replay, batch = replayed(step, torch.device("cuda")), [t.cuda() for t in mono_batch(rng)]
+    replay, batch = step.replayed(CUDA), [t.cuda() for t in mono_batch(rng)]
     losses = [
         (without_waiting(replay, *batch) if k > 1 else replay(*batch))[0][0] for k in range(60)
     ]
+    assert replay.replays == 58, replay.why_eager
     assert losses[-1] < 0.8 * losses[0]

@@ -66,9 +66,12 @@ def test_one_image_gives_the_datasets_rows_and_a_picture(model, streets, run, tm
     own.write_text((streets / CALIBRATION).read_text().splitlines()[2])
     Image.open(streets / IMAGE).convert("RGBA").save(image)
     run("predict", model, image, "--calibration", own, "--out", tmp_path / "result.png")
-    assert read_results(tmp_path / "result.txt").values[0, -1] == pytest.approx(
-        rows.values[0, -1], rel=0.1
-    )
+    Image.open(streets / IMAGE).save(opaque := tmp_path / "opaque.png")
+    run("predict", model, opaque, "--calibration", own, "--out", tmp_path / "rgb.png")
+    assert (tmp_path / "result.txt").read_text() == (tmp_path / "rgb.txt").read_text() != ""
+    # A JPEG is shrunk as it is decoded, so only the same file gives the same scores.
+    run("predict", model, streets / IMAGE, "--calibration", own, "--out", tmp_path / "p2.png")
+    assert read_results(tmp_path / "p2.txt").values[0, -1] == rows.values[0, -1]
     before = image.read_bytes(), own.read_bytes()
     for out, message in (image, "the image itself"), (own, "not a prediction"):
         assert message in run("predict", model, image, "--calibration", own, "--out", out, status=2)

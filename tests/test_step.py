@@ -79,10 +79,12 @@ def test_the_warm_up_trains_the_heat_map_alone_and_only_the_offset_decays(head, 
     step, cells = TrainStep(objective, config, 2), torch.arange(12).view(2, 2, 3)
     shared = model.head(model.features(batch[0], torch.float32)[0])[1].detach()
     before = model.head.boxes(shared, cells)
-    assert objective.advance(config, 0.5) and not objective.advance(config, 0.5)
+    objective.advance(config, 0.5)
+    warming = objective.mode()
     step(*batch)
     changed = (model.head.boxes(shared, cells) != before).flatten(0, 2).any(0)
     assert "box" not in step.figure_names and changed.nonzero().ravel().tolist() == [0, 1]
-    assert objective.advance(config, 1)
+    objective.advance(config, 1)
+    assert objective.mode() != warming
     step(*batch)
     assert "box" in step.figure_names and (model.head.boxes(shared, cells) != before).all()

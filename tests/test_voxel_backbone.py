@@ -13,9 +13,10 @@ import boxwright as bw
 from benchmarks.voxels import PeerBackbone
 from boxwright.engine.point_batches import PointBatches
 from boxwright.engine.recipe import load_recipe
+from boxwright.models.centerpoint.config import VoxelConfig
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.centerpoint.voxels import VoxelBackbone, room_needed
-from boxwright.models.layers import frozen, norm_rows
+from boxwright.models.centerpoint.voxels import Capacity, VoxelBackbone, rows_needed
+from boxwright.models.layers import frozen, norm_relu_rows
 
 
 def test_the_parameter_counts_are_the_published_ones():
@@ -51,36 +52,59 @@ def test_the_backbone_gives_spconvs_map_on_a_real_scan(data, real_data, rng):
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_the_norm_of_padded_rows_is_batch_norm(training, rng):
-    norm = unsettled(nn.BatchNorm1d(5)).double().train(training)
-    plain, x, bias = copy.deepcopy(norm), torch.randn(9, 5).double(), torch.randn(5).double()
-    leaves, upstream = [x.requires_grad_(), bias.requires_grad_()], torch.randn(9, 5).double()
-    found = norm_rows(norm, torch.cat([x, 0 * x.detach()]), torch.tensor(9), bias)[:9]
-    expected = plain(x + bias)
+@pytest.mark.parametrize(("rows", "channels"), [(9, 5), (70, 300)])
+def test_the_norm_of_padded_rows_is_batch_norm(training, rows, channels, device, rng):
+    norm = unsettled(nn.BatchNorm1d(channels)).to(device, torch.float64).train(training)
+    x, skip, upstream = torch.randn(3, rows, channels, dtype=torch.float64, device=device)
+    plain, bias = copy.deepcopy(norm), torch.randn_like(x[0], requires_grad=True)
+    padded = [torch.cat([t.requires_grad_(), 0 * t.detach()]) for t in (x, skip)]
+    count = torch.tensor(rows, dtype=torch.int32, device=device)
+    found = norm_relu_rows(norm, padded[0], count, bias, padded[1])[:rows]
+    expected = (plain(x + bias) + skip).relu()
     assert_close(found, expected)
     assert_close((norm.running_mean, norm.running_var), (plain.running_mean, plain.running_var))
-    assert_close(*(torch.autograd.grad(y, leaves, upstream) for y in (found, expected)))
+    ours, theirs = (
+        torch.autograd.grad(y, [x, skip, bias, *own.parameters()], upstream, materialize_grads=True)
+        for y, own in ((found, norm), (expected, plain))
+    )
+    assert_close(ours, theirs)
 
 
-def test_a_room_changes_nothing_and_a_smaller_one_is_refused(rng):
+def test_a_capacity_changes_nothing_and_a_smaller_one_is_refused(rng):
     batch, results = random_batch(rng), []
-    least = room_needed(batch[0], SMALL_VOXELS)
-    for room in None, least, 3 * least:
+    least = rows_needed(batch[0], SMALL_VOXELS)
+    for capacity in None, Capacity(least), Capacity([3 * rows for rows in least]):
         torch.manual_seed(0)
         model = CenterPoint(SMALL_VOXELS, 5)
-        terms = model.losses(*batch, room=room)
-        sum(terms.values()).backward()
-        results.append((terms, model.state_dict(), [p.grad for p in model.parameters()]))
+        terms = model.losses(*batch, capacity=capacity)
+        gradients = torch.autograd.grad(
+            sum(terms.values()), list(model.parameters()), materialize_grads=True
+        )
+        results.append((terms, model.state_dict(), gradients))
     assert_close(results[1:], results[:1] * 2, rtol=1e-3, atol=1e-3)
     with pytest.raises(RuntimeError, match="more active sites"):
-        model.losses(*batch, room=least - 2)
+        model.losses(*batch, capacity=Capacity([*least[:-1], least[-1] - 1]))
 
 
-def test_the_loader_counts_the_room_for_a_gpu(streets):
-    recipe = load_recipe("centerpoint-kitti-voxel")
-    batches = PointBatches(bw.open_dataset(streets), recipe, 0, with_room=True)
-    points, _, _, room = next(batches.stream(0, workers=1, pin=False))
-    assert 1 <= len(room) / room_needed(points, recipe.model) <= 1.25
+@pytest.mark.parametrize("max_points", [0, 2])
+def test_too_few_rows_at_any_level_are_reported(max_points, device, rng):
+    config = replace(SMALL_VOXELS, max_points=max_points, voxels=VoxelConfig(0.25, (4,) * 5, False))
+    backbone = frozen(VoxelBackbone(5, config), torch.float32).to(device)
+    points = random_batch(rng, frames=1, points=30)[0].to(device)
+    least, fits = rows_needed(points, config), torch.tensor(False, device=device)
+    for level in 0, 3, None:
+        rows = [count - (k == level) for k, count in enumerate(least)]
+        backbone(points, torch.float32, Capacity(rows, fits))
+        assert fits == (level is None)
+
+
+def test_the_loader_counts_the_voxels_of_the_largest_pass(streets):
+    recipe = load_recipe("centerpoint-kitti-voxel", ["train.micro_batch=2"])
+    batches = PointBatches(bw.open_dataset(streets), recipe, 0, fixed_shapes=True)
+    points, _, _, *capacity = next(batches.stream(0, workers=1, pin=False))
+    needed = [rows_needed(frames, recipe.model) for frames in points.chunk(2)]
+    for rows, *counts in zip(map(len, capacity), *needed, strict=True):
+        assert max(counts) <= rows <= 1.07 * max(counts) + 1024
 
 
 @pytest.mark.parametrize("head", ["branches", "linear"])
@@ -96,8 +120,9 @@ def test_a_frozen_copy_gives_the_same_boxes(head, rng):
 
 def test_a_batch_with_no_voxels_is_ordinary(rng):
     model, (points, boxes, labels) = CenterPoint(SMALL_VOXELS, 5), random_batch(rng)
-    sum(model.losses(points + 500, boxes, labels).values()).backward()
-    assert all(p.grad.isfinite().all() for p in model.parameters())
+    loss = sum(model.losses(points + 500, boxes, labels).values())
+    gradients = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+    assert all(gradient.isfinite().all() for gradient in gradients)
     assert (frozen(model, torch.float32)(points + 500).labels == -1).all()
 
 

@@ -25,6 +25,12 @@ def explained(error: Exception) -> str:
     return f"{error.filename}: {error.strerror}" if named else str(error)  # type: ignore[attr-defined]
 
 
+def first_line(error: object) -> str:
+    """Of a library's exception or warning, short enough to quote."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[0][:200].rstrip(". ")
+
+
 def complain(message: str) -> None:
     time.sleep(GRACE * quiet)  # if every process has this error, it is printed once
     print(f"error: {message}", file=sys.stderr, flush=True)

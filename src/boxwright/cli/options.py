@@ -6,9 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A dataset's folder.")]
-Device = Annotated[
-    str | None, Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.")
-]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: the GPU if one works.")]
 Devices = Annotated[
     int, Option(min=1, max=256, help="Share the work among this many GPUs or CPU processes.")
 ]

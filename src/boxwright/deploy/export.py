@@ -12,11 +12,12 @@ from boxwright.deploy.graphs import to_onnx
 from boxwright.deploy.int8 import compared, quantised
 from boxwright.deploy.tensorrt import build_engine, require_parsable
 from boxwright.deploy.trials import made_up, require_same, trials
+from boxwright.engine.devices import describe
+from boxwright.engine.graphs import Step
 from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.methods import Model, network_for
 from boxwright.engine.model_file import model_path, read_model
 from boxwright.engine.networks import Exported
-from boxwright.engine.replay import Step
 from boxwright.engine.runtimes import engine_header, engine_network, onnx_network, tensorrt
 from boxwright.engine.splits import training_split
 from boxwright.errors import InputError, require
@@ -46,6 +47,7 @@ def export(
     samples = training_split(int8, header.recipe) if int8 else None
 
     for_gpu = target == "tensorrt"
+    note(f"Checking the export against PyTorch on {describe(_CPU, 'float32', chosen=True)}.")
     graph = exact = _traced(header, model, cameras, torch.float32, for_gpu)
     _try(header, model, cameras, _runnable(exact).run, loose=False)
     if samples:

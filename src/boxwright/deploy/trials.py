@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from boxwright.data import open_dataset
 from boxwright.data.simulator.kitti import simulate_kitti
+from boxwright.engine.graphs import Step
 from boxwright.engine.header import Header
 from boxwright.engine.methods import Model
-from boxwright.engine.replay import Step
 from boxwright.errors import require
 from boxwright.geometry import rotation_z
 from boxwright.models.centerpoint.config import CenterPointConfig

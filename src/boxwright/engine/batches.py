@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
 
 from boxwright import limits
 from boxwright.data import Dataset, Frame
+from boxwright.engine.memory import explaining_shared_memory
 from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.signals import leave_stops_to_parent
@@ -72,7 +73,13 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
 
     def __getitem__(self, step: int) -> Batch | Exception:
         try:
-            return self.batch(step)
+            batch = self.batch(step)
+            if get_worker_info():
+                # The queue would do this in a thread, whose failure leaves the reader waiting.
+                with explaining_shared_memory():
+                    for tensor in batch:
+                        tensor.share_memory_()
+            return batch
         except (InputError, OSError) as error:
             return error  # raised in a worker, it would reach the user wrapped in a traceback
 

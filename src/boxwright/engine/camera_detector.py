@@ -87,9 +87,9 @@ class CameraDetector(Detector):
             *(torch.from_numpy(a[None]) for a in arrays),
             *(memory.queries if memory else self._blank),
         )
-        outputs = self.run(*inputs)
+        outputs = self._outputs(*inputs)
         own, queries = outputs[4:9] if tracks else outputs[:4], outputs[9:]
-        values, scores, labels, quality, *ids = (tensor.cpu().numpy()[0] for tensor in own)
+        values, scores, labels, quality, *ids = (array[0] for array in self._fetched(own))
         boxes = Boxes(
             *(values[:, :7], labels, self.classes, scores, values[:, 7:]),
             track_ids=ids[0] if tracks else None,

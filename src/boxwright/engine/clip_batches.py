@@ -1,5 +1,7 @@
 """Training batches of camera images, in which each slot streams one clip after another."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -42,6 +44,14 @@ class ClipBatches(Batches):
         fields = [*zip(*(a.values() for a in by_camera), strict=True), *zip(*by_frame, strict=True)]
         tensors = map(torch.from_numpy, [*map(np.stack, fields), boxes, labels, objects])
         return tuple(t.float() if t.is_floating_point() else t for t in tensors)
+
+    def padded(self, batch: Batch, sides: Sequence[int]) -> Batch:
+        padded = super().padded(batch, sides)
+        own, cameras = batch[0].shape[1], padded[0].shape[1]
+        for camera in range(own, cameras):  # their images and tints, as in `batch`
+            for values in padded[:2]:
+                values[:, camera] = values[:, camera % own]
+        return padded
 
     def sample(self, step: int, slot: int) -> tuple[dict[str, Array], list[Array], Boxes]:
         """The arrays that have a row for each camera, the frame's own, and its labels."""

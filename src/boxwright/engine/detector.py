@@ -1,26 +1,29 @@
 """What every trained model offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from boxwright.data import Dataset, Frame
-from boxwright.engine.devices import pick_device, pick_dtype
+from boxwright.engine.devices import describe, pick_device, pick_dtype
+from boxwright.engine.graphs import Step
+from boxwright.engine.memory import explaining_memory
 from boxwright.engine.networks import Exported
 from boxwright.engine.recipe import Precision
-from boxwright.engine.replay import Step, replayed
+from boxwright.engine.replay import Replayed
 from boxwright.errors import require
 from boxwright.files import read_ahead
-from boxwright.geometry import Boxes
+from boxwright.geometry import Array, Boxes
 from boxwright.tracking import tracker_for
 
 M = TypeVar("M", bound=nn.Module)
 T = TypeVar("T")
 
 _READERS = 8  # threads, to keep up with a GPU
+_MEMORY_ADVICE = "Stop other programs that use it, or predict with --device cpu."
 
 
 class Detector(ABC):
@@ -29,12 +32,14 @@ class Detector(ABC):
     sensor: str  # "lidar" or "camera"
     point_fields: tuple[str, ...] = ()
     run: Step  # its network
+    runtime: str  # its device and precision, in words
 
     def __init__(
         self, classes: tuple[str, ...], device: str | torch.device | None, precision: Precision
     ) -> None:
         self.classes, self.device = classes, pick_device(device)
         self.dtype = pick_dtype(precision, self.device)
+        self.runtime = describe(self.device, precision, chosen=device is not None)
 
     @abstractmethod
     def detect(self, frame: Frame) -> Boxes:
@@ -50,9 +55,21 @@ class Detector(ABC):
 
     def _use(self, model: M | Exported, network: Callable[[M], nn.Module]) -> None:
         if isinstance(model, Exported):
-            self.run, self.device = model.run, torch.device("cpu")
-        else:
-            self.run = replayed(network(model).to(self.device), self.device)
+            self.run, self.runtime, self.device = model.run, model.runtime, torch.device("cpu")
+            return
+        with explaining_memory(self.device, _MEMORY_ADVICE):
+            self.run = Replayed(network(model).to(self.device), self.device)
+
+    def _outputs(self, *inputs: Tensor) -> Sequence[Tensor]:
+        with explaining_memory(self.device, _MEMORY_ADVICE):
+            return self.run(*inputs)
+
+    def _fetched(self, tensors: Sequence[Tensor]) -> list[Array]:
+        """On the host, for which it waits once."""
+        copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+        if self.device.type != "cpu":
+            torch.cuda.current_stream(self.device).synchronize()
+        return [tensor.numpy() for tensor in copies]
 
     def _linked(self, found: Iterable[tuple[Frame, Boxes]], tracks: bool) -> Iterator[Boxes]:
         """The boxes, passed through a tracker if `tracks` are wanted."""

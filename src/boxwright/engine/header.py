@@ -7,7 +7,7 @@ import msgspec
 from boxwright.engine.recipe import Recipe
 from boxwright.errors import InputError, require, require_format
 
-FORMAT = 2  # which adds keys whose defaults do what format 1 did
+FORMAT = 3  # each adds recipe keys, whose defaults do what the format before did
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -30,6 +30,7 @@ class Header(_Versioned, frozen=True):
             msgspec.structs.replace(
                 header,
                 format=0,
+                recipe=_in_one_pass(header.recipe),
                 intensity_scale=0,
                 total_batch=header.total_batch or header.recipe.train.batch_size,
             )
@@ -37,6 +38,12 @@ class Header(_Versioned, frozen=True):
         )
         names = (n for n in self.__struct_fields__ if getattr(own, n) != getattr(others, n))
         return " and ".join(names).replace("_", " ")
+
+
+def _in_one_pass(recipe: Recipe) -> Recipe:
+    """A run that ran out of memory goes on in smaller passes."""
+    train = msgspec.structs.replace(recipe.train, micro_batch=0)
+    return msgspec.structs.replace(recipe, train=train)
 
 
 def read_header(path: Path, text: str | None) -> Header:

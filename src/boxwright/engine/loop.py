@@ -10,16 +10,14 @@ from torch import Tensor
 
 from boxwright.console import note, progress
 from boxwright.data import Dataset
-from boxwright.engine import checkpoints
+from boxwright.engine import checkpoints, devices
 from boxwright.engine.batches import Batch, Batches
 from boxwright.engine.board import Board
 from boxwright.engine.detector import Detector
-from boxwright.engine.devices import own_generator
 from boxwright.engine.header import Header
 from boxwright.engine.methods import Model, detector_for
 from boxwright.engine.model_file import write_model
 from boxwright.engine.ranks import Ranks
-from boxwright.engine.replay import replayed
 from boxwright.engine.run_folder import RunFolder
 from boxwright.engine.sharing import detect_shared
 from boxwright.engine.signals import deferred_stops
@@ -47,7 +45,8 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._board, self._done = Board(self.run.logs), int(self.step.state["steps"])
-        self._advance = replayed(self.step, self.device)
+        self._advance = self.step.replayed(self.device)
+        self._sides: list[int] = []  # of the last batch's tensors
         self._began = self._saved = self._reported = time.monotonic()
 
     def rehearse_validation(self) -> None:
@@ -60,6 +59,8 @@ class Loop:
             score(first, detector.detect_all(first))
 
     def fit(self, workers: int) -> Results | None:
+        if devices.is_gpu(self.device) and self._advance.why_eager:
+            note(f"Training without CUDA graphs, since {self._advance.why_eager}.")
         total = len(self.batches)
         loaded = self.batches.stream(self._done, workers, pin=self.device.type == "cuda")
         stream = progress(loaded, "Training", total, self._done)
@@ -70,6 +71,7 @@ class Loop:
         finally:
             stream.close()
             loaded.close()
+        self._advance.release()
         if skipped := int(self.step.state["skipped"]):
             note(f"Skipped {skipped} of {total} steps, whose loss or gradient was not finite.")
         if self.ranks.first:
@@ -80,13 +82,13 @@ class Loop:
     def _until_validation(self, stream: Iterator[Batch]) -> int:
         """Take steps, save, and return the run's count of them."""
         epochs_after, config = self.batches.epochs_after, self.header.recipe.train
-        with deferred_stops() as asked, own_generator(self.device) as generator:
+        with deferred_stops() as asked, devices.own_generator(self.device) as generator:
             for own in stream:
                 # All must save at one step, and on GPUs capture and replay like graphs together.
                 stop, due, *sides = self.ranks.greatest(
                     [max(asked, default=0), self._due(), *(n for t in own for n in t.shape)]
                 )
-                self._take(self.batches.padded(own, sides), generator)
+                self._take(self._padded(own, sides), generator)
                 epoch, before = epochs_after(self._done), epochs_after(self._done - 1)
                 every, last = config.validate_every, self._done == len(self.batches)
                 pause = last or (every and epoch // every > before // every)
@@ -100,12 +102,20 @@ class Loop:
                     break
         return self._done
 
+    def _padded(self, batch: Batch, sides: list[int]) -> Batch:
+        """On a GPU, to the largest shapes so far, so that one graph serves until they grow."""
+        if devices.is_gpu(self.device):
+            sides = self._sides = list(map(max, sides, self._sides or sides))
+        moved = tuple(tensor.to(self.device, non_blocking=True) for tensor in batch)
+        return self.batches.padded(moved, sides)
+
     def _take(self, batch: Batch, generator: torch.Generator) -> None:
         done, total, config = self._done + 1, len(self.batches), self.header.recipe.train
-        if self.step.objective.advance(config, done / total):
-            if self._figures:  # the next ones may have other names
-                self._log()
-            self._advance = replayed(self.step, self.device)  # the old graphs no longer apply
+        objective = self.step.objective
+        mode = objective.mode()
+        objective.advance(config, done / total)
+        if objective.mode() != mode and self._figures:  # the next ones may have other names
+            self._log()
         # Dropout and noise, like the batches, depend only on the seed, the step and the process.
         own = 2_654_435_761 * self.ranks.own
         generator.manual_seed((self.header.seed + (done << 20) + done + own) % 2**63)
@@ -149,6 +159,7 @@ class Loop:
     def _validate(self) -> Results | None:
         if not self.validation:
             return None
+        self._advance.release()  # validation's own graphs would come on top
         found = detect_shared(self._detector(), self.validation, self.ranks)
         if not self.ranks.first:
             return None

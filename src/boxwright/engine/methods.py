@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from boxwright.data import Dataset
+from boxwright.engine import devices
 from boxwright.engine.batches import Batches
 from boxwright.engine.camera_detector import CameraDetector
 from boxwright.engine.clip_batches import ClipBatches
@@ -70,7 +71,7 @@ def batches_for(
     recipe: Recipe, dataset: Dataset, seed: int, device: torch.device, ranks: Ranks = ALONE
 ) -> Batches:
     if recipe.kind == "centerpoint":
-        return PointBatches(dataset, recipe, seed, ranks, with_room=device.type == "cuda")
+        return PointBatches(dataset, recipe, seed, ranks, fixed_shapes=devices.is_gpu(device))
     return (MonoBatches if recipe.kind == "smoke" else ClipBatches)(dataset, recipe, seed, ranks)
 
 

@@ -11,7 +11,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from boxwright.engine.detector import Detector
-from boxwright.engine.devices import pick_device
+from boxwright.engine.devices import named_device, pick_device
 from boxwright.engine.header import Header, read_header
 from boxwright.engine.methods import Model, detector_for, empty_model
 from boxwright.engine.networks import Exported
@@ -59,14 +59,15 @@ def read_model(path: Path) -> tuple[Header, Model, dict[str, Tensor]]:
     return header, model, optimiser
 
 
-def _read_exported(path: Path, device: torch.device) -> tuple[Header, Exported]:
+def _read_exported(path: Path, device: str | torch.device | None) -> tuple[Header, Exported]:
     require(path.is_file(), f"{path}: no such model file")
     if path.suffix == ".onnx":
-        text, network = onnx_network(path.read_bytes(), path, device)
+        text, network = onnx_network(path.read_bytes(), path, pick_device(device))
         return read_header(path, text), network
     beside = engine_header(path)
     require(beside.is_file(), f"{path}: needs {beside.name}, which was exported with it")
-    return read_header(beside, read_text(beside)), engine_network(path.read_bytes(), path, device)
+    header = read_header(beside, read_text(beside))
+    return header, engine_network(path.read_bytes(), path, named_device(device or "cuda"))
 
 
 def load(
@@ -81,7 +82,7 @@ def load(
     """
     file = model_path(path)
     exported = file.suffix in (".onnx", *ENGINE_SUFFIXES)
-    header, model = _read_exported(file, pick_device(device)) if exported else read_model(file)[:2]
+    header, model = _read_exported(file, device) if exported else read_model(file)[:2]
     return detector_for(model, header, device, precision, flip)
 
 

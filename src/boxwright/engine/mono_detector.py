@@ -49,8 +49,8 @@ class MonoDetector(Detector):
 
     @torch.inference_mode()
     def _boxes(self, frame: Frame, inputs: tuple[Array, Array]) -> Boxes:
-        found = self.run(*(torch.from_numpy(values[None]) for values in inputs))
-        boxes, scores, labels = (tensor.cpu().numpy()[0] for tensor in found)
+        found = self._outputs(*(torch.from_numpy(values[None]) for values in inputs))
+        boxes, scores, labels = (values[0] for values in self._fetched(found))
         shown, (camera, _) = labels >= 0, camera_of(frame, self.config)
         geometry = camera.boxes_from_camera(boxes[shown].astype(np.float64))
         return Boxes(geometry, labels[shown], self.classes, scores[shown])

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from boxwright.engine.camera_inputs import standardising, tinted
-from boxwright.engine.replay import Step
+from boxwright.engine.graphs import Step
+from boxwright.engine.point_batches import capacity_of
 from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.layers import frozen
@@ -22,6 +23,7 @@ class Exported(NamedTuple):
     """A network that runs outside PyTorch. It takes and gives tensors on the CPU."""
 
     run: Step
+    runtime: str  # what runs it and where, in words
     cameras: int = 0  # how many a multi-camera network takes
 
 
@@ -35,13 +37,17 @@ class LidarNetwork(nn.Module):
         super().__init__()
         self.model, self.timed, self.dtype, self.flip = frozen(model, dtype), timed, dtype, flip
 
-    def forward(self, points: Tensor, *room: Tensor) -> Sequence[Tensor]:
+    def forward(self, points: Tensor, *capacity: Tensor) -> Sequence[Tensor]:
+        """With `capacity_inputs`, a further last output says whether they sufficed."""
         if self.timed:
             # A raw scan has the beam's number there. The ages of merged sweeps are never all
             # whole numbers, unless they are all 0.
             ages = points[..., -1:]
             points = torch.cat([points[..., :-1], ages * (ages > ages.floor()).any()], -1)
-        return tuple(self.model(points, self.dtype, len(room[0]) if room else None, self.flip))
+        if not capacity:
+            return tuple(self.model(points, self.dtype, None, self.flip))
+        fits = points.new_empty((), dtype=torch.bool)
+        return *self.model(points, self.dtype, capacity_of(capacity, fits), self.flip), fits
 
 
 class _ImageNetwork(nn.Module):

@@ -1,9 +1,12 @@
 """What a training step minimises: a model's losses on one batch."""
 
+from collections.abc import Hashable
+
 import torch
 from torch import Tensor, nn
 
 from boxwright.engine.camera_inputs import tinted
+from boxwright.engine.point_batches import capacity_of
 from boxwright.engine.recipe import TrainConfig
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.centerpoint.second_stage import SecondStage
@@ -28,11 +31,14 @@ class Objective:
     def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
         return self.model.losses(*batch, self.dtype)  # type: ignore[operator]
 
-    def advance(self, config: TrainConfig, progress: float) -> bool:
-        """Prepare for the step that ends this share of the run. True if the step's work changed."""
-        if changed := self.model.training and progress > config.batch_norm_until:
+    def advance(self, config: TrainConfig, progress: float) -> None:
+        """Prepare for the step that ends this share of the run."""
+        if self.model.training and progress > config.batch_norm_until:
             self.model.eval()
-        return changed
+
+    def mode(self) -> Hashable:
+        """All that decides a step's work, other than tensors. A graph serves one mode."""
+        return self.model.training
 
     def own_decay(self) -> list[tuple[Tensor, float]]:
         """Views of weights that decay further, each with its rate."""
@@ -40,7 +46,7 @@ class Objective:
 
 
 class PointObjective(Objective):
-    """CenterPoint's first stage. A batch may end with a tensor whose length is the voxels' room."""
+    """CenterPoint's first stage. A batch may end with its voxels' `capacity_inputs`."""
 
     model: CenterPoint
 
@@ -49,12 +55,16 @@ class PointObjective(Objective):
         self.config, self.heat_only = config, False
 
     def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
-        points, boxes, labels, *room = batch
-        return self.model.losses(points, boxes, labels, self.dtype, _size(room), self.heat_only)
+        points, boxes, labels = batch[:3]
+        capacity = capacity_of(batch[3:])
+        return self.model.losses(points, boxes, labels, self.dtype, capacity, self.heat_only)
 
-    def advance(self, config: TrainConfig, progress: float) -> bool:
-        before, self.heat_only = self.heat_only, progress <= config.heat_until
-        return super().advance(config, progress) or before != self.heat_only
+    def advance(self, config: TrainConfig, progress: float) -> None:
+        super().advance(config, progress)
+        self.heat_only = progress <= config.heat_until
+
+    def mode(self) -> Hashable:
+        return super().mode(), self.heat_only
 
     def own_decay(self) -> list[tuple[Tensor, float]]:
         rate = self.config.offset_decay
@@ -72,13 +82,9 @@ class SecondStageObjective(Objective):
         self.first = frozen(model, dtype)
 
     def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
-        points, boxes, labels, *room = batch
-        found, features = self.first.proposals(points, self.dtype, _size(room))
+        points, boxes, labels = batch[:3]
+        found, features = self.first.proposals(points, self.dtype, capacity_of(batch[3:]))
         return self.model.losses(features, found, boxes, labels)
-
-
-def _size(room: list[Tensor]) -> int | None:
-    return len(room[0]) if room else None
 
 
 class MonoObjective(Objective):

@@ -16,23 +16,25 @@ from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
 from boxwright.geometry import Array, Boxes
 from boxwright.models.centerpoint.config import CenterPointConfig
-from boxwright.models.centerpoint.voxels import room_needed
+from boxwright.models.centerpoint.voxels import Capacity, rows_needed
 
 
-def point_bucket(count: int) -> int:
-    """The padded size for a number of points: one of four sizes in each doubling."""
-    step = max(1024, (1 << count.bit_length()) // 8)
+def point_bucket(count: int, sizes: int = 4) -> int:
+    """The padded size for a number of points: one of so many `sizes` in each doubling."""
+    step = max(1024, (1 << count.bit_length()) // (2 * sizes))
     return max(1, -(-count // step)) * step
 
 
-def room_for(points: Tensor, config: CenterPointConfig) -> Batch:
-    """For a voxel model, an empty tensor whose length is enough room for these points.
+def capacity_inputs(rows: Sequence[int]) -> Batch:
+    """For each level of voxels, an empty tensor whose length is enough for this many.
 
-    As a shape, the room chooses the graph that replays the step, and is known without reading.
+    As shapes, the rows choose the graph that replays the step, and are known without reading.
     """
-    if not config.voxels.height:
-        return ()
-    return (points.new_empty(point_bucket(room_needed(points, config)), 0),)
+    return tuple(torch.empty(point_bucket(count, 16), 0) for count in rows)
+
+
+def capacity_of(inputs: Sequence[Tensor], fits: Tensor | None = None) -> Capacity | None:
+    return Capacity([len(tensor) for tensor in inputs], fits) if inputs else None
 
 
 def collate(samples: Sequence[tuple[Array, Boxes]]) -> Batch:
@@ -45,7 +47,7 @@ def collate(samples: Sequence[tuple[Array, Boxes]]) -> Batch:
 
 
 class PointBatches(ShuffledBatches):
-    fills = np.nan, 1, -1, 0
+    fills = np.nan, 1, -1, *[0] * 5
 
     def __init__(
         self,
@@ -53,11 +55,11 @@ class PointBatches(ShuffledBatches):
         recipe: Recipe,
         seed: int,
         ranks: Ranks = ALONE,
-        with_room: bool = False,
+        fixed_shapes: bool = False,
     ) -> None:
-        """`with_room` is for steps with fixed shapes: the loader then counts the voxels."""
+        """With `fixed_shapes`, the loader counts any voxels, and a batch ends with its capacity."""
         super().__init__(dataset, recipe, seed, ranks)
-        self.with_room = with_room
+        self.fixed_shapes = fixed_shapes
         classes = recipe.model.classes
         self.quotas = [recipe.augment.paste.get(name, 0) for name in classes]
         self.bank = ObjectBank(dataset, classes, recipe.data) if any(self.quotas) else None
@@ -65,9 +67,11 @@ class PointBatches(ShuffledBatches):
     def batch(self, step: int) -> Batch:
         batch, config = collate(list(map(self.sample, self.numbers(step)))), self.recipe.model
         assert isinstance(config, CenterPointConfig)
-        passes = batch[0].chunk(self.recipe.train.accumulate) if self.with_room else ()
-        rooms = [room for points in passes for room in room_for(points, config)]
-        return (*batch, max(rooms, key=len)) if rooms else batch
+        if not (self.fixed_shapes and config.voxels.height):
+            return batch
+        passes = self.recipe.train.passes(len(batch[0]))
+        needed = [rows_needed(batch[0][frames], config) for frames in passes]
+        return *batch, *capacity_inputs(np.max(needed, axis=0).tolist())
 
     def sample(self, number: int) -> tuple[Array, Boxes]:
         recipe, (frame, rng, epoch) = self.recipe, self.draw(number)

@@ -53,6 +53,7 @@ def predict(
         if isinstance(dataset, NuScenesDataset):
             require_replaceable(out, "tracks" if tracks else "detections", force)
             _check_classes(detector, dataset)
+        note(f"Predicting on {detector.runtime}.")
         found = progress(
             detect_shared(detector, dataset, ranks, tracks), "Predicting", len(dataset)
         )
@@ -85,6 +86,7 @@ def predict(
         own = scans[
             len(scans) * ranks.own // ranks.count : len(scans) * (ranks.own + 1) // ranks.count
         ]
+        note(f"Predicting on {detector.runtime}.")
         found = (detector.detect(_loose(scan, detector)) for scan in progress(own, "Predicting"))
         texts = shared((result_rows(replace(boxes, velocities=None)) for boxes in found), ranks)
     if ranks.first:

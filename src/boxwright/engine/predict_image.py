@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from boxwright.console import note
 from boxwright.data import Frame
 from boxwright.data.kitti.calibration import read_calibration
 from boxwright.data.kitti.convert import rows_from_boxes
@@ -42,6 +43,7 @@ def predict_image(
         )
 
     camera = Camera(*read_calibration(calibration, lidar=False), image_size(image), image)
+    note(f"Predicting on {detector.runtime}.")
     boxes = detector.detect(frame := Frame(image.stem, cameras={image.name: camera}))
     rows.parent.mkdir(parents=True, exist_ok=True)
     rows.write_text(rows_from_boxes(boxes, camera).text(), encoding="utf-8")

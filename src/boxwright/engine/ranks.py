@@ -14,7 +14,7 @@ import torch
 from torch import distributed
 
 from boxwright import console
-from boxwright.engine.devices import pick_device
+from boxwright.engine.devices import named_device, pick_device
 from boxwright.errors import InputError, require
 
 T = TypeVar("T")
@@ -55,6 +55,9 @@ class Ranks:
         distributed.all_reduce(most := torch.tensor(values), distributed.ReduceOp.MAX, self._hosts)
         return most.tolist()
 
+    def in_any(self, flag: bool) -> bool:
+        return bool(self.greatest([int(flag)])[0])
+
 
 ALONE = Ranks()
 
@@ -66,17 +69,20 @@ def joined(device: str | None) -> Iterator[tuple[Ranks, str | None]]:
     if count == 1:
         yield ALONE, device
         return
-    own, target = int(os.environ["RANK"]), pick_device(device)
-    require(target.index is None, "several processes take --device cpu or cuda, with no number")
-    if on_gpu := target.type == "cuda":
-        torch.cuda.set_device(target := pick_device(f"cuda:{os.environ['LOCAL_RANK']}"))
+    own, named = int(os.environ["RANK"]), named_device(device or "cuda")
+    require(named.index is None, "several processes take --device cpu or cuda, with no number")
+    # Each probes only its own GPU. None falls back by itself, since the others would wait for it.
+    on_gpu = named.type == "cuda" and (device is not None or torch.cuda.is_available())
+    target = pick_device(f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else device)
+    if on_gpu:
+        torch.cuda.set_device(target)
     meeting = os.environ.get("BOXWRIGHT_RENDEZVOUS", "env://")
     distributed.init_process_group("nccl" if on_gpu else "gloo", meeting, _PATIENCE, count, own)
     hosts, pulse = (distributed.new_group(None, wait, "gloo") for wait in (_PATIENCE, _SILENCE))
     leaving = threading.Event()
     (watch := threading.Thread(target=_watch, args=(own, pulse, leaving), daemon=True)).start()
     try:
-        yield (ranks := Ranks(own, count, hosts)), str(target)
+        yield (ranks := Ranks(own, count, hosts)), str(target) if on_gpu else device
     except (InputError, OSError) as error:
         console.fail_now(console.explained(error), 2)
     except SystemExit as stop:

@@ -54,6 +54,7 @@ class TrainConfig(Settings, frozen=True):
     epochs: Size = 80
     batch_size: Annotated[int, Meta(ge=1, le=1024)] = 4
     accumulate: Annotated[int, Meta(ge=1, le=1024)] = 1
+    micro_batch: Annotated[int, Meta(ge=0, le=1024)] = 0
     learning_rate: Positive = 0.003
     rate_batch: Count = 0
     schedule: Literal["one_cycle", "cosine", "drops"] = "one_cycle"
@@ -74,6 +75,12 @@ class TrainConfig(Settings, frozen=True):
     def process_batch(self) -> int:
         """The frames that one process takes for a step."""
         return self.batch_size * self.accumulate
+
+    def passes(self, frames: int) -> list[slice]:
+        """A process's frames in passes of forward and backward, as even as they can be."""
+        each = frames // self.accumulate
+        count = self.accumulate * math.ceil(each / (self.micro_batch or each))
+        return [slice(k * frames // count, (k + 1) * frames // count) for k in range(count)]
 
     def peak_rate(self, processes: int) -> float:
         """Adam's rate goes with the square root of the batch."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from boxwright.engine.devices import device_name, pick_device
 from boxwright.engine.networks import Exported
 from boxwright.errors import InputError, optional, require
 
@@ -33,7 +34,11 @@ def onnx_network(graph: bytes, name: object, device: torch.device) -> tuple[str,
         return [torch.from_numpy(values) for values in session.run(None, feed)]
 
     header = session.get_modelmeta().custom_metadata_map.get("boxwright", "")
-    return header, Exported(run, shapes.get("images", (0, 0))[1])
+    where = device_name(device)
+    if device.type == "cuda" and "CUDAExecutionProvider" not in session.get_providers():
+        where = f"{device_name(torch.device('cpu'))}, since only onnxruntime-gpu can use the GPU"
+    cameras = shapes.get("images", (0, 0))[1]
+    return header, Exported(run, f"{where}, by ONNX Runtime in the file's precision", cameras)
 
 
 def tensorrt() -> Any:
@@ -55,6 +60,8 @@ def engine_header(engine: Path) -> Path:
 
 def engine_network(plan: bytes, name: object, device: torch.device) -> Exported:
     trt = tensorrt()
+    require(device.type == "cuda", f"{name}: a TensorRT engine runs only on a GPU")
+    device = pick_device(device)
     with torch.cuda.device(device):
         logger = trt.Logger(trt.Logger.ERROR)
         trt.init_libnvinfer_plugins(logger, "")
@@ -87,4 +94,5 @@ def engine_network(plan: bytes, name: object, device: torch.device) -> Exported:
         require(done, f"{name}: TensorRT could not run it")
         return [tensor.cpu() for tensor in list(tensors.values())[len(taken) :]]
 
-    return Exported(run, engine.get_tensor_shape("images")[1] if "images" in taken else 0)
+    cameras = engine.get_tensor_shape("images")[1] if "images" in taken else 0
+    return Exported(run, f"{device_name(device)}, by TensorRT in the engine's precision", cameras)

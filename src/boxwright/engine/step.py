@@ -11,6 +11,7 @@ from torch.nn import functional
 from boxwright.engine.objectives import Objective
 from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import TrainConfig
+from boxwright.engine.replay import Replayed
 from boxwright.models.layers import PooledNorms
 from boxwright.models.pooling import pooling
 
@@ -82,6 +83,12 @@ class TrainStep:
         self.state |= objective.state
         self.figure_names: list[str] = []
 
+    def replayed(self, device: torch.device) -> Replayed:
+        """With one graph at a time, since each holds a step's memory."""
+        others = {k: v for k, v in self.model.named_buffers() if ".running_" not in k}
+        changed = {"weights": self._weights, "running statistics": self._running} | self.state
+        return Replayed(self, device, changed | others, self.objective.mode, 1, self.ranks.in_any)
+
     def whole_state(self) -> dict[str, Tensor]:
         """In the first process, `state` with the rows of all the processes."""
         own = {name: values.cpu() for name, values in self.objective.state.items()}
@@ -111,19 +118,19 @@ class TrainStep:
 
     def differentiate(self, *batch: Tensor) -> dict[str, Tensor]:
         """Set the gradients, and return the losses: of all processes' frames as one batch, and
-        averaged over the passes.
+        averaged over the passes by their frames.
         """
-        passes, several = self.config.accumulate, self.ranks.count > 1
-        synced, size, totals = several and self.config.sync_norms, len(batch[0]) // passes, []
+        frames, several, totals = len(batch[0]), self.ranks.count > 1, []
+        synced = several and self.config.sync_norms
         self._gradient.zero_()
-        for start in range(0, passes * size, size):
-            self.objective.rows = rows = slice(start, start + size)
+        for rows in self.config.passes(frames):
+            self.objective.rows = rows
             with (
                 pooling(*["counts"] * several, *["moments"] * synced),
                 PooledNorms() if synced else nullcontext(),
             ):
                 terms = self.objective(*(t[rows] if t.numel() else t for t in batch))
-            losses = torch.stack(list(terms.values())) / passes
+            losses = torch.stack(list(terms.values())) / (frames / (rows.stop - rows.start))
             losses.sum().backward()
             totals.append(losses.detach())
         losses = sum(totals[1:], totals[0])

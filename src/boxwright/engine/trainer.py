@@ -7,15 +7,16 @@ from pathlib import Path
 
 import torch
 
-from boxwright.console import usable_cores
+from boxwright.console import note, usable_cores
 from boxwright.data import Dataset
 from boxwright.data.intensity import intensity_scale
 from boxwright.engine import checkpoints
 from boxwright.engine.checkpoints import State
-from boxwright.engine.devices import pick_device, pick_dtype
+from boxwright.engine.devices import describe, pick_device, pick_dtype
 from boxwright.engine.first_stage import read_first_stage
 from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.loop import Loop
+from boxwright.engine.memory import explaining_memory, explaining_shared_memory, training_advice
 from boxwright.engine.methods import batches_for, empty_model, objective_for, starting_model
 from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
@@ -49,6 +50,7 @@ def train(
     `report` gets them before the run counts as finished.
     """
     run, target = RunFolder(out), pick_device(device)
+    dtype = pick_dtype(recipe.train.precision, target)
     run.require_unfinished(force)
     dataset = training_split(data, recipe)
     if checked and ranks.first:
@@ -62,14 +64,16 @@ def train(
     changed = header.differences(ranks.from_first(lambda: header))
     require(not changed, f"process {ranks.own} differs from the first in its {changed}")
 
-    with run.claimed() if ranks.first else nullcontext():
+    with (
+        run.claimed() if ranks.first else nullcontext(),
+        explaining_memory(target, training_advice(recipe.train)),
+        explaining_shared_memory(),
+    ):
         weights, state = ranks.from_first(lambda: _start(run, header, dataset, given, force))
         with torch.random.fork_rng(devices=[]):
             (model := empty_model(recipe, fields)).load_state_dict(weights)
         batches = batches_for(recipe, dataset, seed, target, ranks)
-        objective = objective_for(
-            model.to(target), recipe, pick_dtype(recipe.train.precision, target)
-        )
+        objective = objective_for(model.to(target), recipe, dtype)
         step = TrainStep(objective, recipe.train, len(batches), ranks)
         step.load(state)
         del weights, state
@@ -81,6 +85,7 @@ def train(
         if workers is None:
             # On a CPU the step wants every core, and loading is a small part of it.
             workers = _loaders() if target.type == "cuda" else 0
+        note(f"Training on {describe(target, recipe.train.precision, chosen=device is not None)}.")
         results = loop.fit(workers)
         if ranks.first:
             report(results)

@@ -11,7 +11,9 @@ from torch.nn import functional
 
 from boxwright.errors import InputError, require
 from boxwright.models.backbone_config import BackboneConfig
+from boxwright.models.folding import folded
 from boxwright.models.layers import without_autocast
+from boxwright.ops import dispatch, norms
 
 # ImageNet's, for RGB values from 0 to 255.
 MEAN, DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -24,6 +26,8 @@ class GroupNorm(nn.GroupNorm):
         super().__init__(math.gcd(channels, 32), channels)
 
     def forward(self, x: Tensor) -> Tensor:
+        if dispatch.uses_triton(x):
+            return norms.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
         if x.is_cpu and x.dtype == torch.float32 and x.shape[2] * x.shape[3] > 2**16:
             x = x.contiguous()  # channels-last, PyTorch's sums over so many pixels are off by 1e-3
         with without_autocast(x):
@@ -96,10 +100,8 @@ class Backbone(nn.Module):
 
     def fold(self, dtype: torch.dtype) -> None:
         """Merge batch norms into the convolutions before them, and store those in `dtype`."""
-        from torch.fx.experimental.optimization import fuse
-
         if any(type(module) is nn.BatchNorm2d for module in self.modules()):
-            self.stages = fuse(self.stages, inplace=True)
+            self.stages = folded(self.stages)
         store_convolutions(self, dtype)
 
 

@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from boxwright.models.pooling import is_pooled, pooled
+from boxwright.ops import dispatch, norms
 from boxwright.ops.dispatch import exportable
 
 M = TypeVar("M", bound=nn.Module)
@@ -44,11 +45,14 @@ class ConvNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         conv = self.conv
-        if conv.transposed and self.norm is None:
+        fused = self.norm is None and dispatch.uses_triton(x)
+        if conv.transposed and self.norm is None and not fused:
             return enlarged(x, conv.weight, conv.bias, conv.stride[0])
         apply = functional.conv_transpose2d if conv.transposed else functional.conv2d
         weight = conv.weight.to(x.dtype, memory_format=torch.channels_last)
-        x = apply(x, weight, conv.bias, conv.stride, conv.padding)  # type: ignore[arg-type]
+        x = apply(x, weight, None if fused else conv.bias, conv.stride, conv.padding)  # type: ignore[arg-type]
+        if fused:
+            return norms.biased_relu_(x, conv.bias)  # type: ignore[arg-type]
         return (x if self.norm is None else self.norm(x)).relu_()
 
     def fold(self, dtype: torch.dtype) -> None:
@@ -92,29 +96,32 @@ def frozen(model: M, dtype: torch.dtype) -> M:
 
 
 def norm_as_affine(
-    norm: nn.BatchNorm1d, moments: tuple[Tensor, Tensor, Tensor] | None
+    norm: nn.BatchNorm1d, moments: tuple[Tensor, Tensor] | None, bias: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The scale and shift that batch norm applies to activations that are never materialised.
+    """The scale and shift by which `norm(x + bias)` follows from an `x` that is never materialised.
 
-    In training, pass their `moments`: the count, and each channel's sum and sum of squares.
+    In training, pass its `moments`: the count, and each channel's sum and sum of squares (2, C).
     Gradients flow through them, and the running statistics are updated, as in `norm` itself.
     """
     assert norm.running_mean is not None and norm.running_var is not None
     assert norm.momentum is not None
-    mean, variance = norm.running_mean, norm.running_var
-    if moments is not None:
-        count, total, squares = moments
-        if is_pooled("moments"):
-            sums = torch.cat([count.to(total.dtype).reshape(1), total, squares])
-            count, total, squares = pooled(sums, "moments").split([1, len(total), len(total)])
-        mean = total / count.clamp(min=1)
-        variance = (squares / count.clamp(min=1) - mean * mean).clamp(min=0)
-        with torch.no_grad():
-            rate = (count > 1).to(mean.dtype) * norm.momentum
-            norm.running_mean.lerp_(mean, rate)
-            norm.running_var.lerp_(variance * (count / (count - 1).clamp(min=1)), rate)
-    scale = norm.weight * (variance + norm.eps).rsqrt()
-    return scale, norm.bias - mean * scale
+    if moments is None:
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        mean = norm.running_mean if bias is None else norm.running_mean - bias
+        return scale, norm.bias - mean * scale
+    count, sums = moments
+    if is_pooled("moments"):
+        total = pooled(torch.cat([sums.ravel(), count.to(sums.dtype).reshape(1)]), "moments")
+        count, sums = total[-1], total[:-1].view(sums.shape)
+    count = count.detach()
+    scale, shift, mean, variance = norms.standardising(
+        sums, count, norm.weight, norm.bias, norm.eps
+    )
+    with torch.no_grad():
+        rate = (count > 1).to(mean.dtype) * norm.momentum
+        norm.running_mean.lerp_(mean if bias is None else mean + bias, rate)
+        norm.running_var.lerp_(variance * (count / (count - 1).clamp(min=1)), rate)
+    return scale, shift  # the batch's own mean cancels the bias
 
 
 class PooledNorms(TorchFunctionMode):
@@ -125,38 +132,30 @@ class PooledNorms(TorchFunctionMode):
             return func(*args, **kwargs or {})
         x, running_mean, running_var = args
         norm: Any = SimpleNamespace(running_mean=running_mean, running_var=running_var, **kwargs)
-        rows = x.movedim(1, -1)
-        sums = _RowMoments.apply(rows.flatten(0, -2))
-        scale, shift = norm_as_affine(norm, (sums[0].new_full((), rows[..., 0].numel()), *sums))
+        moved = x.movedim(1, -1)
+        rows, sums = norms.moments(moved.flatten(0, -2))
+        scale, shift = norm_as_affine(norm, (sums.new_full((), len(rows)), sums))
+        rows = rows.view(moved.shape)
         return torch.addcmul(shift.to(x.dtype), rows, scale.to(x.dtype)).movedim(-1, 1)
 
 
-def norm_rows(norm: nn.BatchNorm1d, x: Tensor, count: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`norm(x + bias)` for (N, C) rows of which `count` are real. The others must be 0."""
-    moments = None
+def norm_relu_rows(
+    norm: nn.BatchNorm1d,
+    x: Tensor,
+    count: Tensor,
+    bias: Tensor | None = None,
+    skip: Tensor | None = None,
+    packed: bool = True,
+) -> Tensor:
+    """ReLU(norm(x + bias) + skip) for (N, C) rows of which `count` are real. The others must be 0.
+
+    If `packed`, the real ones come first.
+    """
+    moments, first = None, count if packed else None
     if norm.training:
-        total, squares = _RowMoments.apply(x)
-        if bias is not None:
-            total, squares = total + count * bias, squares + bias * (2 * total + count * bias)
-        moments = count, total, squares
-    scale, shift = norm_as_affine(norm, moments)
-    shift = shift if bias is None else shift + bias * scale
-    return torch.addcmul(shift.to(x.dtype), x, scale.to(x.dtype))
-
-
-class _RowMoments(torch.autograd.Function):
-    """Each column's sum and sum of squares, with a backward of one pass."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(x)
-        wide = torch.promote_types(x.dtype, torch.float32)
-        return x.sum(0, dtype=wide), x.square().sum(0, dtype=wide)
-
-    @staticmethod
-    def backward(ctx: Any, by_sums: Tensor, by_squares: Tensor) -> Tensor:
-        (x,) = ctx.saved_tensors
-        return torch.addcmul(by_sums.to(x.dtype), x, (2 * by_squares).to(x.dtype))
+        x, sums = norms.moments(x, first)
+        moments = count, sums
+    return norms.scaled_relu(x, *norm_as_affine(norm, moments, bias), skip, first)
 
 
 def without_autocast(like: Tensor) -> AbstractContextManager[object]:

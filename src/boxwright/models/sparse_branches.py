@@ -80,7 +80,7 @@ class SparseBranches(nn.Module):
         hidden = functional.conv2d(features, first, shift, padding=1).relu()
         return functional.conv2d(hidden, last, self.bias.ravel(), padding=1, groups=len(self.bias))
 
-    def _moments(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Count, sum and sum of squares of the first convolution's output over the whole map."""
         (frames, channels, rows, columns), weight = features.shape, self.hidden.flatten(1)
         # Taken over the map and the ring of cells just outside it, every tap meets every cell.
@@ -96,7 +96,7 @@ class SparseBranches(nn.Module):
         ring = (ring @ weight.to(ring.dtype).T).to(weight.dtype)
         total = weight @ sums.repeat(9) - ring.sum(0)
         squares = (weight @ gram * weight).sum(1) - ring.square().sum(0)
-        return total.new_full((), frames * rows * columns), total, squares
+        return total.new_full((), frames * rows * columns), torch.stack([total, squares])
 
 
 @exportable

@@ -77,5 +77,5 @@ class _Aggregate(torch.autograd.Function):
             torch.zeros_like(t, dtype=uv.dtype) for t in (values, uv, weights)
         )
         inputs = values, ctx.shapes, uv, weights, upstream.contiguous()
-        run("aggregate_gradient", *inputs, by_values, by_uv, by_weights)
+        run("aggregate_gradient", *inputs, by_values, by_uv, by_weights, writes=3)
         return by_values.to(values.dtype), None, by_uv, by_weights

@@ -42,7 +42,8 @@ def deform_conv(x: Tensor, offsets: Tensor, gates: Tensor, weight: Tensor) -> Te
 def _columns(x: Tensor, offsets: Tensor, gates: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Some pixels at a time, and their (pixels, 9 × C) gated samples."""
     width = 9 * x.shape[3]
-    step = max(len(gates) if dispatch.uses_triton(x) else max(_CHUNK // width, 512), 1)
+    in_cache = x.is_cpu and not dispatch.uses_triton(x)
+    step = max(_CHUNK // width, 512) if in_cache else max(len(gates), 1)
     for start in range(0, len(gates), step):
         part = slice(start, start + step)
         columns = x.new_empty(len(gates[part]), width)
@@ -76,5 +77,5 @@ class _Deform(torch.autograd.Function):
                 part.start,
                 (upstream[part] @ matrix).to(x.dtype),
             )
-            run("deform_gradient", *inputs, by_x, by_offsets[part], by_gates[part])
+            run("deform_gradient", *inputs, by_x, by_offsets[part], by_gates[part], writes=3)
         return by_x.to(x.dtype), by_offsets, by_gates, by_matrix.to(matrix.dtype)

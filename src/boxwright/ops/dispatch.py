@@ -4,13 +4,13 @@ import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import wraps
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
 from boxwright.errors import InputError
-from boxwright.ops import cpu, formulas
+from boxwright.ops import cpu
 
 Data: TypeAlias = Any  # a NumPy array or a PyTorch tensor, on any device
 P = ParamSpec("P")
@@ -30,10 +30,13 @@ def exportable(operation: Callable[P, R]) -> Callable[P, R]:
     return chosen
 
 
-def formulas_for(scope: dict[str, Any], compiled: Callable[[Any], Any]) -> dict[str, Any]:
-    """Adds `ops.formulas` to a scope that has its own `xp`, each passed through `compiled`."""
-    for name, function in vars(formulas).items():
-        if isinstance(function, FunctionType) and function.__module__ == formulas.__name__:
+def formulas_for(
+    module: ModuleType, scope: dict[str, Any], compiled: Callable[[Any], Any]
+) -> dict[str, Any]:
+    """Adds a module's formulas to a scope that has its own `xp`, each passed through `compiled`."""
+    scope["__builtins__"] = vars(module)["__builtins__"]  # PyTorch imports from a caller's frame
+    for name, function in vars(module).items():
+        if isinstance(function, FunctionType) and function.__module__ == module.__name__:
             scope[name] = compiled(FunctionType(function.__code__, scope))
     return scope
 
@@ -44,7 +47,14 @@ def is_tensor(data: Data) -> bool:
 
 
 def uses_triton(data: Data) -> bool:
-    return is_tensor(data) and data.device.type != "cpu"
+    """Whether this data's kernels are Triton's. All others run in Numba, on the host."""
+    if not is_tensor(data) or data.is_cpu:
+        return False
+    if data.untyped_storage().device.type == "meta":
+        return True  # a GPU's step is being traced, and there are no values to take to the host
+    from boxwright.ops import probe
+
+    return data.is_cuda and not probe.triton_problem(data.device)
 
 
 def namespace(data: Data) -> Any:
@@ -61,7 +71,8 @@ def as_floats(*inputs: Data) -> list[Data]:
         return [np.ascontiguousarray(data, dtype) for data in arrays]
     torch = sys.modules["torch"]
     arrays = [data if is_tensor(data) else torch.tensor(data.copy()) for data in arrays]
-    dtype = torch.float64 if any(a.dtype == torch.float64 for a in arrays) else torch.float32
+    wide = any(a.dtype == torch.float64 for a in arrays) and device.type != "mps"  # it has none
+    dtype = torch.float64 if wide else torch.float32
     return [data.to(device, dtype).contiguous() for data in arrays]
 
 
@@ -82,12 +93,22 @@ def empty(like: Data, shape: tuple[int, ...], dtype: str | None = None) -> Data:
     return like.new_empty(shape, dtype=kind) if is_tensor(like) else np.empty(shape, kind)
 
 
-def run(kernel: str, *arguments: Any) -> None:
-    """Run the named kernel where its first argument lives. Arrays must be contiguous."""
+def run(kernel: str, *arguments: Any, writes: int = 1) -> None:
+    """Run the named kernel for its first argument's device. It fills the last `writes` arrays.
+
+    Arrays must be contiguous. On a device that Triton cannot serve, they go to the host and back.
+    """
     if uses_triton(arguments[0]):
         from boxwright.ops import gpu
 
         with sys.modules["torch"].cuda.device_of(arguments[0]):
             getattr(gpu, kernel)(*arguments)
-    else:
-        getattr(cpu, kernel)(*(a.detach().numpy() if is_tensor(a) else a for a in arguments))
+        return
+    tensors = {place: a.detach() for place, a in enumerate(arguments) if is_tensor(a)}
+    copies = {place: tensor.cpu() for place, tensor in tensors.items()}
+    getattr(cpu, kernel)(
+        *(copies[place].numpy() if place in copies else a for place, a in enumerate(arguments))
+    )
+    for place in list(tensors)[-writes:]:
+        if copies[place] is not tensors[place]:
+            tensors[place].copy_(copies[place])

@@ -23,7 +23,8 @@ def group_points(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     frames, count, fields = points.shape
     cells = points.new_empty(frames, count, dtype=torch.int32)
     features = points.new_empty(frames, count, fields + 7)
-    run("group_points", points.contiguous(), grid.low, grid.cell, *grid.shape, cells, features)
+    arguments = points.contiguous(), grid.low, grid.cell, *grid.shape
+    run("group_points", *arguments, cells, features, writes=2)
     return cells, features
 
 

@@ -15,13 +15,16 @@ from torch.nn import functional
 
 from boxwright.geometry import Grid
 from boxwright.ops import dispatch
+from boxwright.ops import formulas as _formulas
 
 SURVIVORS = "boxwright", "Survivors"  # the one loop, which the exporter writes out itself
 
 _XP = SimpleNamespace(
     minimum=torch.clamp_max, maximum=torch.clamp_min, abs=torch.abs, cos=torch.cos, sin=torch.sin
 )
-formulas = SimpleNamespace(**dispatch.formulas_for({"xp": _XP}, lambda function: function))
+formulas = SimpleNamespace(
+    **dispatch.formulas_for(_formulas, {"xp": _XP}, lambda function: function)
+)
 
 
 @contextmanager

@@ -59,9 +59,11 @@ class Sites(NamedTuple):
         return cls.holding(keys, shape)
 
     @classmethod
-    def holding(cls, keys: Tensor, shape: Shape, rows: int | None = None) -> tuple[Self, Tensor]:
+    def holding(
+        cls, keys: Tensor, shape: Shape, rows: int | None = None, strict: bool = True
+    ) -> tuple[Self, Tensor]:
         """As `at`, for flat cell numbers. A key of -1 gets the row -1."""
-        sites = cls(*_reach(keys, shape, Window(), rows))
+        sites = cls(*_reach(keys, shape, Window(), rows, strict))
         return sites, _link(keys, shape, Window(), sites, targets=True)[1][0].long()
 
     @property
@@ -90,25 +92,26 @@ def submanifold(sites: Sites, kernel: Triple = (3, 3, 3)) -> Links:
     sources = sites.keys.new_empty(math.prod(kernel), len(sites.keys), dtype=torch.int32)
     nothing = sources[:0]
     arguments = sites.keys, sites.shape, tuple(window), sites.shape, sites.bits, sites.ranks
-    run("link_sites", *arguments, sites.keys[:0], nothing, sources, True)
+    run("link_sites", *arguments, sites.keys[:0], nothing, sources, True, writes=3)
     return Links(sources, None, sites.size, sites.size)
 
 
 def strided(
-    sites: Sites, window: Window, rows: int | None = None, linked: bool = True
+    sites: Sites, window: Window, rows: int | None = None, linked: bool = True, strict: bool = True
 ) -> tuple[Sites, Links]:
     """The outputs whose window covers a site, and their links, which are empty unless `linked`.
 
     With `rows`, the result is padded to that many, which must suffice. Without, the host waits
-    for the count.
+    for the count. With `strict` off, the sites that do not fit are left out, and the caller must
+    compare the result's `size` with `rows`.
     """
-    reached = Sites(*_reach(sites.keys, sites.shape, window, rows))
+    reached = Sites(*_reach(sites.keys, sites.shape, window, rows, strict))
     tables = _link(sites.keys, sites.shape, window, reached, linked, linked)
     return reached, Links(*tables, sites.size, reached.size)
 
 
 def _reach(
-    keys: Tensor, shape: Shape, window: Window, rows: int | None
+    keys: Tensor, shape: Shape, window: Window, rows: int | None, strict: bool
 ) -> tuple[Shape, Tensor, Tensor, Tensor]:
     """The fields of the outputs' `Sites`, whose keys `_link` then fills in."""
     after = window.shape_after(shape)
@@ -119,7 +122,7 @@ def _reach(
     run("rank_sites", bits, ranks)
     if rows is None:
         rows = int(ranks[-1])
-    else:
+    elif strict:
         torch._assert_async(ranks[-1] <= rows, "there are more active sites than rows for them")
     return after, keys.new_full((rows,), -1), bits, ranks
 
@@ -137,5 +140,5 @@ def _link(
     forward = keys.new_full((taps * sources, len(to.keys)), -1, dtype=torch.int32)
     backward = keys.new_empty(taps * targets, len(keys), dtype=torch.int32)
     arguments = keys, shape, tuple(window), to.shape, to.bits, to.ranks
-    run("link_sites", *arguments, to.keys, forward, backward, False)
+    run("link_sites", *arguments, to.keys, forward, backward, False, writes=3)
     return forward, backward

@@ -16,12 +16,14 @@ def voxelize(
     size: Sequence[float],
     rows: int | None = None,
     spare_layers: int = 0,
+    strict: bool = True,
 ) -> tuple[Sites, Tensor, Tensor]:
     """(B, N, F) points -> the occupied voxels, each one's mean point, and each point's row (B, N).
 
     `point_range` is x, y, z minimum and then maximum, and `size` a voxel's sides in x, y and z.
     The grid's axes are y, x and z, with `spare_layers` empty ones on top. A point outside the range
-    or with a non-finite field has the row -1. `rows` is as in `strided`; padded means are 0.
+    or with a non-finite field has the row -1. `rows` and `strict` are as in `strided`; padded
+    means are 0.
     """
     require(
         points.ndim == 3 and points.shape[2] >= 3,
@@ -37,7 +39,7 @@ def voxelize(
     points = points.detach().float().contiguous()
     keys = points.new_empty(points.shape[:2], dtype=torch.int64)
     run("voxel_keys", points, low, size, (columns, lines, layers), shape[3], keys)
-    sites, owners = Sites.holding(keys.ravel(), shape, rows)
+    sites, owners = Sites.holding(keys.ravel(), shape, rows, strict)
     means = points.new_empty(len(sites.keys), points.shape[2])
     run("voxel_means", points.flatten(0, 1), owners, means)
     return sites, means, owners.view(keys.shape)

@@ -13,7 +13,7 @@ from boxwright.models.centerpoint.loss import Criterion
 from boxwright.models.centerpoint.network import CenterHead, LinearHead, Neck
 from boxwright.models.centerpoint.pillars import PillarEncoder, grouped
 from boxwright.models.centerpoint.second_stage import SecondStage
-from boxwright.models.centerpoint.voxels import VoxelBackbone
+from boxwright.models.centerpoint.voxels import Capacity, VoxelBackbone
 from boxwright.models.detections import Detections
 
 
@@ -21,7 +21,7 @@ class CenterPoint(nn.Module):
     """Points are (B, N, point_fields) float32, padded with NaN.
 
     `dtype` is the type that the convolutions run in. Weights, losses and boxes stay float32.
-    No method waits for the host, provided that a voxel model is given its `room`.
+    No method waits for the host, provided that a voxel model is given its `capacity`.
     """
 
     def __init__(self, config: CenterPointConfig, point_fields: int) -> None:
@@ -50,18 +50,22 @@ class CenterPoint(nn.Module):
         self,
         points: Tensor,
         dtype: torch.dtype = torch.float32,
-        room: int | None = None,
+        capacity: Capacity | None = None,
         flip: FlipTest | None = None,
     ) -> Detections:
         """A frame with no point in range has no boxes. With `flip`, `points` are its `views`."""
-        found, features = self.proposals(points, dtype, room, flip)
+        found, features = self.proposals(points, dtype, capacity, flip)
         return found if self.second_stage is None else self.second_stage(features, found)
 
     def proposals(
-        self, points: Tensor, dtype: torch.dtype, room: int | None, flip: FlipTest | None = None
+        self,
+        points: Tensor,
+        dtype: torch.dtype,
+        capacity: Capacity | None,
+        flip: FlipTest | None = None,
     ) -> tuple[Detections, Tensor]:
         """The first stage's boxes, and the features that it found them in."""
-        features, seen = self.features(points, dtype, room)
+        features, seen = self.features(points, dtype, capacity)
         logits, shared = self.head(features)
         codes_at = partial(self.head.boxes, shared)
         if flip:
@@ -76,7 +80,7 @@ class CenterPoint(nn.Module):
         boxes: Tensor,
         labels: Tensor,
         dtype: torch.dtype = torch.float32,
-        room: int | None = None,
+        capacity: Capacity | None = None,
         heat_only: bool = False,
     ) -> dict[str, Tensor]:
         """The first stage's named scalars, to be summed.
@@ -84,17 +88,17 @@ class CenterPoint(nn.Module):
         `boxes` are (B, M, 9), and `labels` (B, M) are padded with -1.
         """
         targets = self.criterion.targets(boxes, labels)
-        logits, shared = self.head(self.features(points, dtype, room)[0])
+        logits, shared = self.head(self.features(points, dtype, capacity)[0])
         cells = targets.cells.flatten(1)[:, None].expand(-1, len(self.config.groups), -1)
         codes = None if heat_only else self.head.boxes(shared, cells)
         return {name: term.sum() for name, term in self.criterion(logits, codes, targets).items()}
 
     def features(
-        self, points: Tensor, dtype: torch.dtype, room: int | None = None
+        self, points: Tensor, dtype: torch.dtype, capacity: Capacity | None = None
     ) -> tuple[Tensor, Tensor]:
         """The neck's output, and whether each frame has a point in range."""
         if isinstance(self.encoder, VoxelBackbone):
-            maps, seen = self.encoder(points, dtype, room)
+            maps, seen = self.encoder(points, dtype, capacity)
         else:
             cells, features = grouped(points, self.config)
             maps, seen = self.encoder(cells, features, dtype), (cells >= 0).any(1)

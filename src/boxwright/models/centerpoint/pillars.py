@@ -46,7 +46,8 @@ class PointLayer(nn.Module):
         self.linear = nn.Linear(len(units), outputs, bias=False)
         self.norm = nn.BatchNorm1d(outputs, EPS, MOMENTUM)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """The product has the type of `x`, and is then rounded to `dtype`."""
         weight, inputs, moments = self.linear.weight / self.units, len(self.units), None
         # In chunks, the long sums over points run in parallel and are finished in float32.
         learning = self.training or self.linear.weight.requires_grad
@@ -54,11 +55,15 @@ class PointLayer(nn.Module):
         if self.training:
             gram = (chunks.mT @ chunks).sum(0, dtype=weight.dtype)
             squares = (weight @ gram[:inputs, :inputs] * weight).sum(1)
-            moments = gram[inputs, inputs], weight @ gram[inputs, :inputs], squares
+            moments = gram[inputs, inputs], torch.stack([weight @ gram[inputs, :inputs], squares])
         scale, shift = norm_as_affine(self.norm, moments)
         folded = torch.cat([weight.T * scale, shift[None]]).to(x.dtype)
         folded = functional.pad(folded, (0, 0, 0, x.shape[1] - inputs - 1))
-        return torch.bmm(chunks, folded.expand(len(chunks), -1, -1)).flatten(0, 1)
+        if not learning or dtype in (None, x.dtype):
+            return torch.bmm(chunks, folded.expand(len(chunks), -1, -1)).flatten(0, 1).to(dtype)
+        # Whole, the float32 product and its gradient would be a small network's largest tensors.
+        parts = (torch.bmm(part, folded.expand(len(part), -1, -1)) for part in chunks.chunk(4))
+        return torch.cat([part.to(dtype) for part in parts]).flatten(0, 1)
 
 
 class PillarEncoder(nn.Module):
@@ -80,7 +85,7 @@ class PillarEncoder(nn.Module):
         frames, cell_count = len(cells), len(cells) * math.prod(self.shape)
         cells, features = cells.ravel(), features.flatten(0, 1)
         with without_autocast(features):
-            values = self.layers[0](features)
+            values = self.layers[0](features, dtype if len(self.layers) == 1 else None)
             for layer in self.layers[1:]:
                 real = features[:, -1:].to(dtype)
                 # Padding reads scattered rows, so that its zero gradients do not queue for one.

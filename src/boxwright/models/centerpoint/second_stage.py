@@ -11,7 +11,7 @@ from boxwright.models.box_losses import paired_iou
 from boxwright.models.centerpoint.config import SecondStageConfig
 from boxwright.models.centerpoint.network import read_cells
 from boxwright.models.detections import Detections
-from boxwright.models.layers import Linear, norm_rows
+from boxwright.models.layers import Linear, norm_relu_rows
 from boxwright.models.pooling import pooled
 
 _FOUND, _NEAR, _NEAR_SHARE = (
@@ -98,7 +98,7 @@ class _Layers(nn.Module):
 
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
         for linear, norm, dropout in zip(self.linears, self.norms, self.dropouts, strict=True):
-            x = dropout(norm_rows(norm, linear(x) * real, real.sum()).relu_())  # type: ignore[arg-type]
+            x = dropout(norm_relu_rows(norm, linear(x) * real, real.sum(), packed=False))  # type: ignore[arg-type]
         return x
 
 

@@ -1,16 +1,17 @@
 """The voxel backbone: sparse 3D convolutions from points to a bird's-eye map at stride 8."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.network import EPS, MOMENTUM
-from boxwright.models.layers import norm_as_affine, norm_rows, without_autocast
+from boxwright.models.layers import norm_as_affine, norm_relu_rows, without_autocast
 from boxwright.ops import dispatch
 from boxwright.ops.convolution import sparse_conv, sparse_conv_relu
 from boxwright.ops.crowding import first_in_cell
@@ -20,8 +21,22 @@ from boxwright.ops.voxels import voxelize
 # The axes are y, x and z. Each window leads from one level of sites to the next.
 _HALVE = Window((3, 3, 3), (2, 2, 2), (1, 1, 1))
 WINDOWS = (_HALVE, _HALVE, _HALVE._replace(padding=(1, 1, 0)), Window((1, 1, 3), (1, 1, 2)))
-# Each level's rows for a room of 1, in about the proportions that real scans fill them.
-_SHARES = (1, 1.5, 1, 0.5, 0.5)
+
+
+class Capacity(NamedTuple):
+    """A fixed number of rows for each level of voxels. Too few is an error, unless `fits` is given:
+    that scalar is then set to whether they sufficed, and if not the results are void.
+    """
+
+    rows: Sequence[int]
+    fits: Tensor | None = None
+
+    def check(self, sizes: Sequence[Tensor]) -> None:
+        fits = torch.stack([size <= n for size, n in zip(sizes, self.rows, strict=True)]).all()
+        if self.fits is None:
+            torch._assert_async(fits, "there are more active sites than rows for them")
+        else:
+            self.fits.copy_(fits)
 
 
 class SparseLayer(nn.Module):
@@ -38,13 +53,12 @@ class SparseLayer(nn.Module):
         if self.norm is None:
             assert self.bias is not None
             return sparse_conv_relu(x, self.weight, links, self.bias, skip)
-        x = norm_rows(self.norm, sparse_conv(x, self.weight, links), links.outputs, self.bias)
-        return (x if skip is None else x.add_(skip)).relu_()
+        x = sparse_conv(x, self.weight, links)
+        return norm_relu_rows(self.norm, x, links.outputs, self.bias, skip)
 
     def fold(self, dtype: torch.dtype) -> None:
         assert self.norm is not None
-        scale, shift = norm_as_affine(self.norm, None)
-        shift = shift if self.bias is None else shift + self.bias * scale
+        scale, shift = norm_as_affine(self.norm, None, self.bias)
         self.weight, self.bias = (nn.Parameter(t, False) for t in (self.weight * scale, shift))
         self.norm = None
 
@@ -52,8 +66,8 @@ class SparseLayer(nn.Module):
 class VoxelBackbone(nn.Module):
     """Each voxel starts as the mean of all its points.
 
-    With a `room`, every level has a fixed number of rows and nothing waits for the host.
-    `room_needed` gives the least that will do. Without one, the rows are counted as they arise.
+    With a `capacity`, nothing waits for the host. `rows_needed` gives the least that will do.
+    Without one, the rows are counted as they arise.
     """
 
     units: Tensor
@@ -77,23 +91,27 @@ class VoxelBackbone(nn.Module):
         self.out_channels = shape[3] * channels[-1]
 
     def forward(
-        self, points: Tensor, dtype: torch.dtype, room: int | None
+        self, points: Tensor, dtype: torch.dtype, capacity: Capacity | None
     ) -> tuple[Tensor, Tensor]:
         """(B, N, F) -> the map (B, C, H, W) in `dtype`, and which frames have a point in range.
 
         The map's channels are each height's in turn. The first layer runs in float32, which
         positions need, and so do all on a CPU, whose kernel is written for it.
         """
-        rows = [None if room is None else math.ceil(room * share) for share in _SHARES]
+        rows = capacity.rows if capacity else [None] * len(self.entries)
         sites, x, seen = _voxels(points, self.config, rows[0])
+        sizes = [sites.size]
         with without_autocast(x):
             links = submanifold(sites)
             x = self.entries[0](x / self.units, links)
             x = x.to(dtype) if dispatch.uses_triton(x) else x
             for level, (window, body) in enumerate(zip(WINDOWS, self.bodies, strict=True)):
                 x = self._body(body, x, submanifold(sites) if level else links)  # type: ignore[arg-type]
-                sites, links = strided(sites, window, rows[level + 1])
+                sites, links = strided(sites, window, rows[level + 1], strict=False)
                 x = self.entries[level + 1](x, links)
+                sizes.append(sites.size)
+        if capacity:
+            capacity.check(sizes)
         return sites.dense(x.to(dtype)).flatten(3).permute(0, 3, 1, 2), seen
 
     def _body(self, layers: Sequence[nn.Module], x: Tensor, links: Links) -> Tensor:
@@ -105,17 +123,14 @@ class VoxelBackbone(nn.Module):
         return x
 
 
-def room_needed(points: Tensor, config: CenterPointConfig) -> int:
-    """The least room for these (B, N, F) points. It waits for their device."""
-
-    def counts(sites: Sites) -> Iterator[int]:
-        yield len(sites.keys)
-        for window in WINDOWS:
-            sites, _ = strided(sites, window, linked=False)
-            yield len(sites.keys)
-
-    levels = zip(counts(_voxels(points, config, None)[0]), _SHARES, strict=True)
-    return max(math.ceil(count / share) for count, share in levels)
+def rows_needed(points: Tensor, config: CenterPointConfig) -> list[int]:
+    """Each level's voxels for these (B, N, F) points. It waits for their device."""
+    sites = _voxels(points, config, None)[0]
+    rows = [len(sites.keys)]
+    for window in WINDOWS:
+        sites, _ = strided(sites, window, linked=False)
+        rows.append(len(sites.keys))
+    return rows
 
 
 def _voxels(
@@ -123,9 +138,12 @@ def _voxels(
 ) -> tuple[Sites, Tensor, Tensor]:
     size = config.pillar_size, config.pillar_size, config.voxels.height
     # The authors' grid has an empty layer on top, which the strided windows reach into.
-    cut = partial(voxelize, point_range=config.point_range, size=size, rows=rows, spare_layers=1)
+    cut = partial(
+        voxelize, point_range=config.point_range, size=size, rows=rows, spare_layers=1, strict=False
+    )
     sites, means, owners = cut(points)
     if config.max_points:
         kept, _ = first_in_cell(owners.ravel(), len(means) + 1, config.max_points)
-        sites, means, _ = cut(torch.where(kept.view(*owners.shape, 1), points, torch.nan))
+        # The first sites stay, since they also count any voxels that had no row.
+        _, means, _ = cut(torch.where(kept.view(*owners.shape, 1), points, torch.nan))
     return sites, means, (owners >= 0).any(1)

@@ -60,17 +60,17 @@ class Coder(nn.Module):
 
     def encode(self, boxes: Tensor, labels: Tensor, grid_from_cam: Tensor) -> Encoded:
         """(..., 7) camera boxes in front of the camera, and their (...) classes."""
-        x, y, z, _, height, _, rotation = boxes.unbind(-1)
+        x, z, rotation = boxes[..., 0], boxes[..., 2], boxes[..., 6]
 
-        # The key point is where the box's middle appears. Its cell leaves a fraction over.
-        point = project(torch.stack([x, y - height / 2, z], -1), grid_from_cam)
+        # The key point's cell leaves a fraction over.
+        point = key_point(boxes, grid_from_cam)
         cells = point.floor()
 
-        mean, deviation = self._depths(labels, grid_from_cam)
+        mean, deviation = self.depth_priors(labels, grid_from_cam)
         depth = (z - mean) / deviation
 
         share = (boxes[..., SIZE] / self.sizes[labels]).log() / self.size_range + 0.5
-        sides = self._ordered(share.logit(_TINY))
+        sides = self.ordered(share.logit(_TINY))
 
         # The image shows the heading against the ray, not against the camera's axis.
         alpha = rotation - torch.atan2(x, z)
@@ -81,12 +81,12 @@ class Coder(nn.Module):
 
     def decode(self, cells: Tensor, codes: Tensor, labels: Tensor, grid_from_cam: Tensor) -> Tensor:
         """The inverse of `encode`: (..., 7) camera boxes, with rotation_y from -π to π."""
-        mean, deviation = self._depths(labels, grid_from_cam)
+        mean, deviation = self.depth_priors(labels, grid_from_cam)
         z = mean + codes[..., 0] * deviation
 
         x, middle = unproject(cells + codes[..., 1:3], z, grid_from_cam)
 
-        share = self._ordered(codes[..., 3:6]).sigmoid()
+        share = self.ordered(codes[..., 3:6]).sigmoid()
         length, height, width = (
             self.sizes[labels] * ((share - 0.5) * self.size_range).exp()
         ).unbind(-1)
@@ -101,7 +101,7 @@ class Coder(nn.Module):
         turned = torch.stack([along * cos + across * sin, down, across * cos - along * sin], -1)
         return boxes[..., None, POSITION] + turned
 
-    def _depths(self, labels: Tensor, grid_from_cam: Tensor) -> tuple[Tensor, Tensor]:
+    def depth_priors(self, labels: Tensor, grid_from_cam: Tensor) -> tuple[Tensor, Tensor]:
         """With twice the focal length, an object that looks the same is twice as far away."""
         zoom = grid_from_cam[..., 1, 1] / self.focal_length.clamp(min=_TINY)
         zoom = torch.where(
@@ -110,9 +110,15 @@ class Coder(nn.Module):
         mean, deviation = self.depths[labels].unbind(-1)
         return mean * zoom, deviation * zoom
 
-    def _ordered(self, sides: Tensor) -> Tensor:
+    def ordered(self, sides: Tensor) -> Tensor:
         """Between the code's order and (length, height, width), either way."""
         return sides.flip(-1) if self.size_order == "whl" else sides
+
+
+def key_point(boxes: Tensor, grid_from_cam: Tensor) -> Tensor:
+    """(..., 2): where the middle of each box appears."""
+    x, y, z, _, height, _, _ = boxes.unbind(-1)
+    return project(torch.stack([x, y - height / 2, z], -1), grid_from_cam)
 
 
 def alpha_of(codes: Tensor) -> Tensor:

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from boxwright.models.heatmap import exact_radius, focal_terms, neighbourhood
 from boxwright.models.pooling import pooled
-from boxwright.models.smoke.coder import POSITION, SIZE, Coder, alpha_of, project
+from boxwright.models.smoke.coder import Coder, key_point, project
 from boxwright.models.smoke.config import LossConfig
+from boxwright.ops.corners import corner_errors
 from boxwright.ops.peaks import draw_peaks
 
 _NEAR = 0.1  # metres; a corner that is nearer, or behind the camera, is measured here
@@ -47,7 +48,7 @@ class Criterion(nn.Module):
         An object counts if it is in front of the camera and its key point is on the map.
         """
         (rows, columns), classes = self.shape, len(coder.sizes)
-        cells = coder.encode(boxes, labels.clamp(min=0), grid_from_cam[:, None]).cells
+        cells = key_point(boxes, grid_from_cam[:, None]).floor().long()
         cells = cells[:, :, None] + self.steps
         valid = (cells >= 0).all(-1) & (cells[..., 0] < columns) & (cells[..., 1] < rows)
         valid &= valid[..., :1] & ((labels >= 0) & (boxes[..., 2] > _NEAR))[..., None]
@@ -92,18 +93,18 @@ class Criterion(nn.Module):
         terms = {"heat": (background.sum() + (found * shares).sum()) / count.clamp(min=1)}
 
         # Three boxes, each predicted in one respect and labelled in the other two.
-        codes = codes.unflatten(1, targets.valid.shape[1:])
-        predicted = coder.decode(targets.cells, codes, targets.labels, grid_from_cam[:, None, None])
-        truth = targets.boxes.expand_as(predicted)
-        heading = alpha_of(codes) + torch.atan2(truth[..., 0], truth[..., 2])
-        mixed = [
-            (truth[..., :6], heading[..., None]),
-            (truth[..., POSITION], predicted[..., SIZE], truth[..., 6:]),
-            (predicted[..., POSITION], truth[..., 3:]),
-        ]
-        corners = coder.corners(torch.stack([torch.cat(parts, -1) for parts in mixed]))
-        errors = (corners - coder.corners(targets.boxes)).abs().sum((-2, -1))
-        sums = torch.where(targets.valid & taught[:, None, None], errors, 0).sum((1, 2, 3))
+        place, sides, pair = codes.unflatten(1, targets.valid.shape[1:]).split([3, 3, 2], -1)
+        labels = targets.labels[..., 0]
+        depths = torch.stack(coder.depth_priors(labels, grid_from_cam[:, None]), -1)
+        sums = corner_errors(
+            torch.cat([place, coder.ordered(sides), pair], -1),
+            targets.cells,
+            targets.valid & taught[:, None, None],
+            torch.cat([depths, coder.sizes[labels]], -1),
+            targets.boxes[:, :, 0],
+            grid_from_cam,
+            coder.size_range,
+        ).sum((0, 1, 2))
         heading, size, position = sums / (config.divisor * frames * len(self.steps))
         return terms | {
             "heading": config.heading_weight * heading,

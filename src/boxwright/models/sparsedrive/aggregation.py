@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from boxwright.models.layers import Linear
 from boxwright.models.sparsedrive.anchors import CENTRE, SIZE, applied, ray, sizes, turned
-from boxwright.models.sparsedrive.layers import mlp, xavier
+from boxwright.models.sparsedrive.layers import Mlp, xavier
 from boxwright.ops.aggregation import Pyramid, aggregate
 
 _FIXED = [(0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1)]
@@ -68,7 +68,7 @@ class DeformableAggregation(nn.Module):
         self.dropout, self.shape = dropout, (levels, len(_FIXED) + learned_points, groups)
         self.register_buffer("fixed", 0.45 * torch.tensor(_FIXED), persistent=False)
         self.points = xavier(Linear(channels, 3 * learned_points))
-        self.camera = xavier(mlp(12, channels, 1, 2))
+        self.camera = xavier(Mlp(12, channels, 1, 2))
         self.weights = Linear(channels, levels * self.shape[1] * groups)
         self.out = xavier(Linear(channels, channels))
         for parameter in self.weights.parameters():
@@ -101,9 +101,13 @@ class DeformableAggregation(nn.Module):
         `image_from_lidar` is (B, cameras, 3, 4), and `image_size` is width and height in pixels.
         """
         learned = self.points(features).float().unflatten(-1, (-1, 3)).sigmoid() - 0.5
-        fixed = key_points(anchors, self.fixed)
-        learned = key_points(_facing_the_sensor(anchors) if self.polar else anchors, learned)
-        uv = project(torch.cat([fixed, learned], 2), image_from_lidar, image_size)
+        if self.polar:
+            own = key_points(_facing_the_sensor(anchors), learned)
+            points = torch.cat([key_points(anchors, self.fixed), own], 2)
+        else:
+            fixed = self.fixed.expand(*learned.shape[:2], -1, -1)
+            points = key_points(anchors, torch.cat([fixed, learned], 2))
+        uv = project(points, image_from_lidar, image_size)
         weights = self.attention(features + embeddings, image_from_lidar)
         read = aggregate(maps, uv, weights)
         if self.polar:

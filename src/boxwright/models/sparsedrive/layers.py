@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from boxwright.models.layers import LayerNorm, Linear
 from boxwright.models.sparsedrive.anchors import ray, turned
+from boxwright.ops.dense import dense
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -15,15 +16,26 @@ _CLASS_BIAS = -4.595  # a probability of 0.01
 _NEAR = 10.0  # metres: polar corrections grow in proportion to the range beyond about this
 
 
-def mlp(inputs: int, width: int, run: int, repeats: int) -> nn.Sequential:
+class Mlp(nn.Sequential):
     """`repeats` times: `run` linear layers with ReLU, and a layer norm."""
-    layers: list[nn.Module] = []
-    for _ in range(repeats):
-        for _ in range(run):
-            layers += [Linear(inputs, width), nn.ReLU(inplace=True)]
-            inputs = width
-        layers.append(LayerNorm(width))
-    return nn.Sequential(*layers)
+
+    def __init__(self, inputs: int, width: int, run: int, repeats: int) -> None:
+        layers: list[nn.Module] = []
+        for _ in range(repeats):
+            for _ in range(run):
+                layers += [Linear(inputs, width), nn.ReLU()]
+                inputs = width
+            layers.append(LayerNorm(width))
+        super().__init__(*layers)
+
+    def forward(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """The first product has the type of `x`, and all that follows it has `dtype`."""
+        layers = list(self)
+        for layer, third in zip(layers, layers[2:], strict=False):
+            if isinstance(layer, nn.Linear):
+                norm = third if isinstance(third, LayerNorm) else None
+                x = dense(x, layer, norm, dtype or x.dtype)
+        return x
 
 
 def xavier(module: M) -> M:
@@ -51,7 +63,7 @@ class Embedding(nn.Module):
         super().__init__()
         self.polar, self.splits = polar, (3 + polar, 3, 2, 3)
         widths = channels // 2, channels // 8, channels // 8, channels // 4
-        self.parts = nn.ModuleList(map(mlp, self.splits, widths, [1] * 4, [depth] * 4))
+        self.parts = nn.ModuleList(map(Mlp, self.splits, widths, [1] * 4, [depth] * 4))
         for part, inputs, width in zip(self.parts, self.splits, widths, strict=True):
             part.add_module(
                 "0", nn.Linear(inputs, width)
@@ -62,14 +74,8 @@ class Embedding(nn.Module):
             reach, cos, sin = ray(anchors)
             where = torch.stack([2 * (reach / 20).log(), cos, sin], -1)
             anchors = torch.cat([where, _turn_all(anchors, cos, -sin)[..., 2:]], -1)
-        outputs = []
-        for part, values in zip(self.parts, anchors.split(self.splits, -1), strict=True):
-            first, *others = part.children()
-            values = first(values).to(dtype)
-            for layer in others:
-                values = layer(values)
-            outputs.append(values)
-        return torch.cat(outputs, -1)
+        parts = zip(self.parts, anchors.split(self.splits, -1), strict=True)
+        return torch.cat([part(values, dtype) for part, values in parts], -1)
 
 
 class Attention(nn.Module):
@@ -115,9 +121,9 @@ class Refinement(nn.Module):
     def __init__(self, channels: int, classes: int, polar: bool) -> None:
         super().__init__()
         self.polar, self.gain = polar, nn.Parameter(torch.ones(11))
-        self.box_body, self.box = mlp(channels, channels, 2, 2), nn.Linear(channels, 11)
-        self.class_body, self.classes = mlp(channels, channels, 1, 2), nn.Linear(channels, classes)
-        self.quality_body, self.quality_out = mlp(channels, channels, 1, 2), nn.Linear(channels, 2)
+        self.box_body, self.box = Mlp(channels, channels, 2, 2), nn.Linear(channels, 11)
+        self.class_body, self.classes = Mlp(channels, channels, 1, 2), nn.Linear(channels, classes)
+        self.quality_body, self.quality_out = Mlp(channels, channels, 1, 2), nn.Linear(channels, 2)
         nn.init.constant_(self.classes.bias, _CLASS_BIAS)
 
     def forward(self, located: Tensor, anchors: Tensor, interval: Tensor) -> Tensor:

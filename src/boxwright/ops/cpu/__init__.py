@@ -15,6 +15,7 @@ from boxwright.ops.cpu.boxes import (
     suppress,
 )
 from boxwright.ops.cpu.convolution import convolve_sites, convolve_sites_gradient
+from boxwright.ops.cpu.corners import corner_errors
 from boxwright.ops.cpu.deformable import deform_columns, deform_gradient
 from boxwright.ops.cpu.peaks import draw_peaks
 from boxwright.ops.cpu.pillars import group_points, pool_max, pool_max_gradient
@@ -26,6 +27,7 @@ __all__ = [
     "assign",
     "convolve_sites",
     "convolve_sites_gradient",
+    "corner_errors",
     "deform_columns",
     "deform_gradient",
     "draw_peaks",

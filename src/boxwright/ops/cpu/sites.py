@@ -114,6 +114,8 @@ def link_sites(
             word, bit = np.uint64(cell >> 5), cell & 31
             if bits[word] >> bit & 1:
                 row = ranks[word] - formulas.bit_count(np.int64(bits[word]), bit)
+                if row >= sources.shape[1]:
+                    continue
                 if len(out_keys):
                     out_keys[row] = cell
                 if len(sources):

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from boxwright.ops.gpu.formulas import Value
+from boxwright.ops.gpu.formulas import MOST_WARPS, Value
 
 _INFINITY = tl.constexpr(float("inf"))
 
@@ -70,5 +70,5 @@ def assign(costs: Tensor, out: Tensor) -> None:
     out.fill_(-1)
     if costs.numel():
         lanes = max(32, triton.next_power_of_2(max(labels, queries)))
-        warps = min(max(lanes // 256, 1), 32)
+        warps = min(max(lanes // 256, 1), MOST_WARPS)
         _assign[(problems,)](costs, out, labels, queries, lanes, num_warps=warps)

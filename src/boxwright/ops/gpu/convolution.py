@@ -10,15 +10,9 @@ import triton.language as tl
 from torch import Tensor
 
 from boxwright.errors import require
-from boxwright.ops.gpu.formulas import Value, lanes
+from boxwright.ops.gpu.formulas import Value, lanes, product
 
 _SPAN = 4096  # rows in each partial sum of a weight's gradient
-
-
-@triton.jit
-def _product(a: Value, b: Value, total: Value) -> Value:
-    # Plain TF32 would round a position 50 m away by 2 cm.
-    return tl.dot(a, b, total, input_precision="tf32x3" if a.dtype == tl.float32 else None)
 
 
 @triton.jit(do_not_specialize=["rows"], do_not_specialize_on_alignment=["count"])
@@ -38,7 +32,7 @@ def _convolve(
             ]
             a = tl.load(x + source * C + c[None, :], (source >= 0) & (c[None, :] < C), 0.0)
             b = tl.load(weight + (tap * C + c[:, None]) * K + k, (c[:, None] < C) & (k < K), 0.0)
-            total = _product(a, b, total)
+            total = product(a, b, total)
     place, exists = i[:, None] * K + k, (i[:, None] < rows) & (k < K)
     if skip is not None:
         total += tl.load(skip + place, exists, 0.0).to(tl.float32)
@@ -47,25 +41,40 @@ def _convolve(
     tl.store(out + place, total, exists)
 
 
-@triton.jit(do_not_specialize=["rows"], do_not_specialize_on_alignment=["count"])
+@triton.jit(do_not_specialize=["rows"])
+def _list_pairs(
+    table: Value, pairs: Value, counts: Value, rows: Value, TAPS: tl.constexpr, SPAN: tl.constexpr
+) -> None:
+    """For one tap and one span of outputs: the inputs and outputs that it links, with no gaps."""
+    part = tl.program_id(0).to(tl.int64)
+    i = lanes(part // TAPS, SPAN)
+    source = tl.load(table + part % TAPS * rows + i, i < rows, -1)
+    linked = (source >= 0).to(tl.int32)
+    place = pairs + part * 2 * SPAN + tl.cumsum(linked, 0) - 1
+    tl.store(place, source, source >= 0)
+    tl.store(place + SPAN, i.to(tl.int32), source >= 0)
+    tl.store(counts + part, tl.sum(linked))
+
+
+@triton.jit
 def _correlate(
-    x: Value, upstream: Value, table: Value, count: Value, sums: Value, rows: Value,
-    TAPS: tl.constexpr, C: tl.constexpr, K: tl.constexpr,
+    x: Value, upstream: Value, pairs: Value, counts: Value, sums: Value,
+    C: tl.constexpr, K: tl.constexpr,
     SPAN: tl.constexpr, ROWS: tl.constexpr, DEEP: tl.constexpr, WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
     # Neighbouring programs take the taps of one span, whose rows they then find in the cache.
     part = tl.program_id(0).to(tl.int64)
-    tap, first = part % TAPS, part // TAPS * SPAN
     c = tl.program_id(1) * DEEP + tl.arange(0, DEEP)
     k = (tl.program_id(2) * WIDE + tl.arange(0, WIDE))[None, :]
-    total = tl.zeros([DEEP, WIDE], tl.float32)
-    if first < tl.load(count):
-        for step in range(SPAN // ROWS):
-            i = first + step * ROWS + tl.arange(0, ROWS)
-            source = tl.load(table + tap * rows + i, i < rows, -1).to(tl.int64)[:, None]
-            a = tl.load(x + source * C + c[None, :], (source >= 0) & (c[None, :] < C), 0.0)
-            b = tl.load(upstream + i[:, None] * K + k, (source >= 0) & (k < K), 0.0)
-            total = _product(tl.trans(a), b, total)
+    total, count = tl.zeros([DEEP, WIDE], tl.float32), tl.load(counts + part)
+    pairs += part * 2 * SPAN
+    for first in range(0, count, ROWS):
+        j = first + tl.arange(0, ROWS)
+        source = tl.load(pairs + j, j < count, 0).to(tl.int64)[:, None]
+        target = tl.load(pairs + SPAN + j, j < count, 0).to(tl.int64)[:, None]
+        a = tl.load(x + source * C + c[None, :], (j[:, None] < count) & (c[None, :] < C), 0.0)
+        b = tl.load(upstream + target * K + k, (j[:, None] < count) & (k < K), 0.0)
+        total = product(tl.trans(a), b, total)
     tl.store(sums + (part * C + c[:, None]) * K + k, total, (c[:, None] < C) & (k < K))
 
 
@@ -99,8 +108,12 @@ def convolve_sites_gradient(
     (taps, inputs, outputs), rows = out.shape, len(upstream)
     sums = out.new_empty(triton.cdiv(rows, _SPAN), *out.shape)
     if rows:
+        # Only a tenth to two thirds of a table is filled, and the products skip the rest.
+        parts = len(sums) * taps
+        pairs, counts = table.new_empty(parts, 2, _SPAN), table.new_empty(parts)
+        _list_pairs[(parts,)](table, pairs, counts, rows, taps, _SPAN, num_warps=8)
         deep, wide = _side(x, inputs, 128), _side(x, outputs, 128)
-        grid = len(sums) * taps, triton.cdiv(inputs, deep), triton.cdiv(outputs, wide)
-        sizes = rows, *out.shape, _SPAN, 64, deep, wide
-        _correlate[grid](x, upstream, table, count, sums, *sizes, num_warps=4 + wide // 128 * 4)
+        grid = parts, triton.cdiv(inputs, deep), triton.cdiv(outputs, wide)
+        sizes = inputs, outputs, _SPAN, 64, deep, wide
+        _correlate[grid](x, upstream, pairs, counts, sums, *sizes, num_warps=4 + wide // 128 * 4)
     torch.sum(sums, 0, out=out)
