@@ -9,6 +9,7 @@ import typer
 from boxwright.cli import (
     check,
     demo,
+    doctor,
     evaluate,
     export,
     import_,
@@ -38,6 +39,7 @@ app.command()(view.view)
 app.command()(export.export)
 app.command("import")(import_.import_)
 app.command()(recipes.recipes)
+app.command()(doctor.doctor)
 
 
 def main() -> None:

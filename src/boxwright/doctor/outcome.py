@@ -1,0 +1,6 @@
+from typing import NamedTuple
+
+
+class Outcome(NamedTuple):
+    text: str
+    failed: bool = False
