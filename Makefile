@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench gpu
 
 demo: .venv/.base
 	$(BIN)/boxwright demo
@@ -15,6 +15,9 @@ test: .venv/.extras
 
 bench: .venv/.extras
 	$(BIN)/python -m benchmarks
+
+gpu: .venv/.extras
+	$(BIN)/python -m benchmarks.gpu $(PARTS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

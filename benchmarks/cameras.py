@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from scipy.optimize import linear_sum_assignment
 from torch.nn import functional
 
@@ -18,7 +19,7 @@ from boxwright.engine.camera_inputs import framed, standardising
 from boxwright.engine.devices import pick_dtype
 from boxwright.engine.objectives import CameraObjective
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.replay import replayed
+from boxwright.engine.replay import Replayed
 from boxwright.engine.step import TrainStep
 from boxwright.models.sparsedrive import DeformableAggregation, SetLoss, encode
 from boxwright.models.sparsedrive.aggregation import key_points, project
@@ -32,7 +33,7 @@ SIZE = RECIPE.model.image_size
 
 
 def _frames(device):
-    return 8 if device.type == "cuda" else 1
+    return 8 if device.type != "cpu" else 1
 
 
 def _matrices(frames):
@@ -60,8 +61,12 @@ def _stream(rng, frames):
     return model, images, _matrices(frames), (forwards, np.full(frames, 0.5))
 
 
-def training(precision, rng, device):
-    frames = _frames(device)
+def training(precision, rng, device, passes=True):
+    """Without `passes`, all frames go through at once, whatever the recipe says."""
+    frames, config = (
+        _frames(device),
+        RECIPE.train if passes else replace(RECIPE.train, micro_batch=0),
+    )
     model, images, matrices, motion = _stream(rng, frames)
     depths = rng.uniform(1, 60, (frames, 6, SIZE[1] // 4, SIZE[0] // 4))
     depths[rng.random(depths.shape) > 0.2] = np.inf
@@ -72,7 +77,7 @@ def training(precision, rng, device):
         *(*motion, boxes, labels, labels),
     )
     objective = CameraObjective(model.to(device), pick_dtype(precision, device), frames)
-    return partial(replayed(TrainStep(objective, RECIPE.train, 10_000), device), *batch)
+    return partial(TrainStep(objective, config, 10_000).replayed(device), *batch)
 
 
 def streaming(precision, rng, device):
@@ -130,7 +135,7 @@ def set_loss(ours, rng, device):
         total = sum(criterion(*inputs).values()) if ours else plain_set_loss(*inputs)
         return torch.autograd.grad(total, predicted)
 
-    return partial(replayed(step, device) if ours else step, *truth)
+    return partial(Replayed(step, device) if ours else step, *truth)
 
 
 def assignment(ours, rng, device):

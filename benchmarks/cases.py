@@ -12,7 +12,7 @@ from boxwright.engine.lidar_detector import LidarDetector
 from boxwright.engine.objectives import Objective
 from boxwright.engine.point_batches import collate
 from boxwright.engine.recipe import TrainConfig
-from boxwright.engine.replay import replayed
+from boxwright.engine.replay import Replayed
 from boxwright.engine.step import TrainStep
 from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.decoder import Decoder
@@ -29,12 +29,12 @@ def our_training(network, precision, rng, device):
     batch = [tensor.to(device) for tensor in collate(workloads.samples(rng, network, 4))]
     model = CenterPoint(NETWORKS[network], batch[0].shape[2]).to(device)
     step = TrainStep(Objective(model, pick_dtype(precision, device)), TrainConfig(), 10_000)
-    return partial(replayed(step, device), *batch)
+    return partial(step.replayed(device), *batch)
 
 
 def our_inference(network, precision, rng, device):
     ((points, _),) = workloads.samples(rng, network, 1)
-    fields, config = tuple("xyzit"[: points.shape[1]]), NETWORKS[network]
+    fields, config = ("x", "y", "z", "intensity", "age")[: points.shape[1]], NETWORKS[network]
     detector = LidarDetector(config, CenterPoint(config, len(fields)), fields, device, precision)
     return partial(detector.detect, torch.tensor(points, device=device))
 
@@ -96,7 +96,7 @@ def head_loss(ours, rng, device):
         torch.autograd.grad(plain.loss(_by_group(logits, maps), labelled, NUSCENES), [logits, maps])
 
     _, *padded = collate([(boxes.geometry, boxes) for boxes in labelled])
-    return partial(replayed(step, device), *(t.to(device) for t in padded)) if ours else plain_step
+    return partial(Replayed(step, device), *(t.to(device) for t in padded)) if ours else plain_step
 
 
 def head_decoding(dense, ours, rng, device):
@@ -105,7 +105,7 @@ def head_decoding(dense, ours, rng, device):
         nms = peers.opencv_nms if device.type == "cpu" else peers.torchvision_nms
         return partial(plain.decode, _by_group(logits, maps), NUSCENES, nms)
     decoder = Decoder(SIZES, CODER, NUSCENES.decode).to(device)
-    return partial(replayed(lambda heat: decoder(heat, partial(_codes_at, maps)), device), logits)
+    return partial(Replayed(lambda heat: decoder(heat, partial(_codes_at, maps)), device), logits)
 
 
 def pairwise_iou(function, count, rng, device):
@@ -151,6 +151,7 @@ CASES = {
     "detect-nuscenes": _networks("nuscenes", our_inference, plain_inference),
     "voxel-train": _against("spconv", partial(voxels.backbone, True)),
     "voxel-detect": _against("spconv", partial(voxels.backbone, False)),
+    "detect-nuscenes-voxel": {"Boxwright": voxels.detecting},
     "voxelise": _against("spconv", voxels.voxelising),
     "targets-and-loss": _against("plain PyTorch", head_loss),
     "decode-dense": _against("plain PyTorch, peer NMS", partial(head_decoding, True)),
@@ -176,6 +177,7 @@ CASES = {
     },
     "train-sparsedrive": {
         "Boxwright": partial(cameras.training, "auto"),
+        "Boxwright, one pass": partial(cameras.training, "auto", passes=False),
         "Boxwright, float32": partial(cameras.training, "float32"),
     },
     "stream-sparsedrive": {

@@ -16,7 +16,6 @@ from boxwright.engine.lidar_detector import LidarDetector
 from boxwright.engine.methods import empty_model, objective_for
 from boxwright.engine.point_batches import collate
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.replay import replayed
 from boxwright.engine.step import TrainStep
 
 RECIPES = {"kitti": "centerpoint-kitti-small", "nuscenes": "centerpoint-nuscenes-small"}
@@ -60,7 +59,7 @@ def step(recipe, training, points, boxes, rng, device):
     if not training:
         return partial(LidarDetector(recipe.model, model, FIELDS, device).detect, batch[0][0])
     objective = objective_for(model, recipe, pick_dtype("auto", device))
-    return partial(replayed(TrainStep(objective, recipe.train, 10**6), device), *batch)
+    return partial(TrainStep(objective, recipe.train, 10**6).replayed(device), *batch)
 
 
 def tracking(times, rng, device):

@@ -60,6 +60,12 @@ def measure(case, contender, device, seconds):
     return first, np.percentile(times, [25, 50, 75]) * 1000, peak
 
 
+def in_fresh_process(*arguments):
+    """`measure`'s result."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measure, *arguments).result()
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"default: all of {', '.join(CASES)}")
@@ -86,10 +92,10 @@ def compare(cases, device, seconds):
     for case in cases:
         ours = None
         for contender in CASES[case]:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                job = process.submit(measure, case, contender, device, seconds)
             try:
-                first, (low, median, high), peak = job.result()
+                first, (low, median, high), peak = in_fresh_process(
+                    case, contender, device, seconds
+                )
             except (Unavailable, ImportError, NotImplementedError) as error:
                 print(f"| {case} | {contender} | not run: {str(error)[:80]} | | | | |", flush=True)
                 continue

@@ -11,7 +11,7 @@ from boxwright.engine.devices import pick_dtype
 from boxwright.engine.mono_detector import MonoDetector
 from boxwright.engine.objectives import MonoObjective
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.replay import replayed
+from boxwright.engine.replay import Replayed
 from boxwright.engine.step import TrainStep
 from boxwright.models.images import GroupNorm
 from boxwright.models.smoke import network
@@ -23,7 +23,7 @@ RECIPE = load_recipe("smoke-kitti")
 
 def _batch(rng, device, frames=None):
     """Random images, each with six objects at 10 to 50 m."""
-    frames = frames or (8 if device.type == "cuda" else 1)
+    frames = frames or (8 if device.type != "cpu" else 1)
     boxes = rng.uniform(
         [-0.7, 1.5, 10, 1, 1, 1, -3], [0.7, 1.8, 50, 1.5, 1.5, 1.5, 3], (frames, 32, 7)
     )
@@ -56,7 +56,7 @@ def _model():
 def our_training(_, precision, rng, device):
     objective = MonoObjective(_model().to(device), pick_dtype(precision, device))
     return partial(
-        replayed(TrainStep(objective, RECIPE.train, 10_000), device), *_batch(rng, device)
+        TrainStep(objective, RECIPE.train, 10_000).replayed(device), *_batch(rng, device)
     )
 
 
@@ -119,7 +119,7 @@ def loss(rng, device):
         terms = model.criterion(model.coder, *outputs, targets, grid, taught)
         return torch.autograd.grad(sum(terms.values()), outputs)
 
-    return partial(replayed(step, device), boxes, labels)
+    return partial(Replayed(step, device), boxes, labels)
 
 
 def decoding(rng, device):
@@ -131,4 +131,4 @@ def decoding(rng, device):
     step = partial(
         pick, coder, codes_at=codes.__getitem__, grid_from_cam=grid, config=RECIPE.model.decode
     )
-    return partial(replayed(step, device), logits)
+    return partial(Replayed(step, device), logits)

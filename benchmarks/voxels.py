@@ -10,10 +10,12 @@ from torch import nn
 
 import boxwright as bw
 from benchmarks import workloads
-from boxwright.engine.point_batches import point_bucket, room_for
+from boxwright.engine.lidar_detector import LidarDetector
+from boxwright.engine.point_batches import capacity_inputs, capacity_of, point_bucket
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.replay import replayed
-from boxwright.models.centerpoint.voxels import WINDOWS, VoxelBackbone
+from boxwright.engine.replay import Replayed
+from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.centerpoint.voxels import WINDOWS, VoxelBackbone, rows_needed
 from boxwright.models.layers import frozen
 
 CONFIG = load_recipe("centerpoint-nuscenes-voxel").model
@@ -79,15 +81,16 @@ class PeerBackbone(nn.Module):
 
 def backbone(training, ours, rng, device):
     """Ours starts from points. The peer is given voxels."""
-    points, on_gpu = first_voxels(rng, 4 if training else 1).to(device), device.type == "cuda"
+    points, on_gpu = first_voxels(rng, 4 if training else 1), device.type != "cpu"
+    capacity = capacity_of(capacity_inputs(rows_needed(points, CONFIG))) if on_gpu else None
+    points = points.to(device)
     model = VoxelBackbone(5, CONFIG)
     if ours:
         dtype = torch.bfloat16 if on_gpu else torch.float32
         model = (model if training else frozen(model, dtype)).to(device)
-        room = len(room_for(points, CONFIG)[0]) if on_gpu else None
 
         def forward():
-            return model(points, dtype, room)[0]
+            return model(points, dtype, capacity)[0]
     else:
         if training and not on_gpu:
             raise workloads.Unavailable("spconv has no backward pass on a CPU")
@@ -98,17 +101,29 @@ def backbone(training, ours, rng, device):
     def step():
         with torch.set_grad_enabled(training):
             total = forward().sum()
-        return torch.autograd.grad(total, list(model.parameters())) if training else [total]
+        if not training:
+            return [total]
+        gradients = torch.autograd.grad(total, list(model.parameters()), allow_unused=True)
+        return [gradient for gradient in gradients if gradient is not None]
 
-    return replayed(step, device) if ours else step
+    return Replayed(step, device) if ours else step
+
+
+def detecting(rng, device):
+    """The whole detector, from points on the device to boxes on the host."""
+    points = torch.tensor(workloads.cloud(rng))
+    detector = LidarDetector(
+        CONFIG, CenterPoint(CONFIG, 5), ("x", "y", "z", "intensity", "age"), device
+    )
+    return partial(detector.detect, points.to(device))
 
 
 def voxelising(ours, rng, device):
     points = torch.tensor(workloads.cloud(rng), device=device)
     if ours:
-        rows = point_bucket(len(points)) if device.type == "cuda" else None
-        return replayed(lambda: voxelized(points[None], rows=rows)[1:], device)
-    utilities = import_module(f"spconv{'_triton' * (device.type == 'cuda')}.pytorch.utils")
+        rows = point_bucket(len(points)) if device.type != "cpu" else None
+        return Replayed(lambda: voxelized(points[None], rows=rows)[1:], device)
+    utilities = import_module(f"spconv{'_triton' * (device.type != 'cpu')}.pytorch.utils")
     size = [CONFIG.pillar_size, CONFIG.pillar_size, CONFIG.voxels.height]
     grouper = utilities.PointToVoxel(size, list(CONFIG.point_range), 5, 160_000, 10, device)
 

@@ -6,8 +6,10 @@ import torch
 from torch.testing import assert_close
 
 import boxwright as bw
-from benchmarks import peers, plain, workloads
+from benchmarks import gpu, peers, plain, workloads
 from benchmarks.cases import CASES
+from benchmarks.targets import TARGETS
+from boxwright.engine.recipe import load_recipe
 from boxwright.models.centerpoint.model import CenterPoint
 
 
@@ -44,3 +46,28 @@ def test_both_set_losses_give_the_same_gradients():
         torch.manual_seed(0)
         gradients.append(make(np.random.default_rng(0), torch.device("cpu"))())
     assert_close(*gradients)
+
+
+def test_the_parts_of_make_gpu_hold_every_target():
+    groups = [part.args[0] for part in gpu.PARTS.values() if getattr(part, "func", 0) is gpu.rows]
+    assert sorted(case for group in groups for case in group) == sorted(TARGETS)
+    assert set(TARGETS) <= set(CASES)
+
+
+def test_a_trace_counts_launches_bytes_waits_and_memory():
+    tracing = pytest.importorskip("benchmarks.tracing")  # it needs Triton
+    with tracing.Trace().installed() as trace:
+        x = torch.empty(2**20, device=tracing.GPU)
+        total = (x + x.view(-1)).sum()
+        total.item()
+        bw.ops.iou_bev(x[:70].view(10, 7), x[:70].view(10, 7))
+    assert [cost.name for cost in trace.launches] == ["add", "sum", "_iou_pairwise"]
+    assert trace.launches[0].bytes == 12 * 2**20 and trace.waits == 1
+    assert trace.most_live == pytest.approx(8 * 2**20, abs=512)
+
+
+def test_growing_shapes_take_little_more_memory_than_one_step():
+    footprints = pytest.importorskip("benchmarks.footprints")
+    recipe, scan = load_recipe("centerpoint-kitti"), torch.empty(1, 120_000, 4)
+    step = footprints.peak(recipe, torch.bfloat16, scan, [1], steps=1)
+    assert step < footprints.peak(recipe, torch.bfloat16, scan, footprints.GROWTH) < 1.25 * step
