@@ -20,7 +20,7 @@ from benchmarks.targets import TARGETS
 from boxwright.engine.devices import describe, pick_device
 from boxwright.engine.loop import Loop
 from boxwright.engine.model_file import load
-from boxwright.engine.predict import predict
+from boxwright.engine.predict import Prediction
 from boxwright.engine.recipe import load_recipe
 from boxwright.engine.trainer import train
 from boxwright.errors import InputError
@@ -51,7 +51,7 @@ def kitti(device, recipe="centerpoint-kitti", changes=()):
     with TemporaryDirectory() as scratch, patch.object(Loop, "_until_validation", timed):
         run, out = Path(scratch, "run"), Path(scratch, "results")
         validated = train(load_recipe(recipe, changes), data, run, device=str(device)).dataset
-        predict(load(run, device), data, out)
+        Prediction(load(run, device), run / "model.safetensors", out).of_dataset(data)
         car = read_results(validated, out, False).scores()[0].summary["Car"]
     bev, volume = (car[metric]["R40"][1] for metric in ("bev", "3d"))
     print(f"Car moderate BEV {bev:.1f}, 3D {volume:.1f} (target {_LEAST_AP})")

@@ -5,11 +5,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+# Every kernel checks its bounds, here and in the commands that tests start. Numba reads these when
+# it is first imported, and its cache does not tell checked code from the rest.
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache/numba")
+
 import numpy as np
 import pytest
 import torch
 from support import TINY, Tables
 
+from boxwright import omissions
 from boxwright.cli import main
 from boxwright.data.simulator.kitti import simulate_kitti
 from boxwright.data.simulator.nuscenes import simulate_nuscenes
@@ -66,6 +72,11 @@ def device(request, monkeypatch):
         monkeypatch.setattr(dispatch, "uses_triton", dispatch.is_tensor)
     with np.errstate(all="ignore"):
         yield "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def nothing_said_yet():
+    omissions._said.clear()
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from shapely import affinity
 from torch import nn
 
 import boxwright as bw
+from boxwright.data.description import Description
+from boxwright.data.scans import Scans
 from boxwright.engine.camera_inputs import standardising
 from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.methods import empty_model
@@ -261,3 +263,44 @@ def as_folder(frames, root, change=None, rng=None):
         text = "".join(f"{' '.join(map(str, box))} {name}\n" for box, name in rows)
         (root / f"labels/{frame.id}.txt").write_text(text, encoding="utf-8")
     return root
+
+
+def read_cloud(path, columns=()):
+    """One scan's usual fields."""
+    return Scans(lambda: [path], Description(columns), path.with_name("dataset.toml")).format.read(
+        path
+    )
+
+
+def yard(root, frames=5, names=("cart", "cart"), change=None, suffix=".bin", toml=""):
+    """A folder dataset of crates on flat ground. `change(points, number)` gives what is stored."""
+    for folder in "points", "labels":
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for number in range(frames) if isinstance(frames, int) else frames:
+        rng, rows = np.random.default_rng(number), []
+        parts = [
+            np.c_[rng.uniform(2, 30, 900), rng.uniform(-14, 14, 900), rng.normal(-1.6, 0.01, 900)]
+        ]
+        for k, name in enumerate(names):
+            box = np.r_[rng.uniform(9, 22), 6 * k - 9, -0.9, 3, 1.4, 1.2, rng.uniform(-3, 3)]
+            parts.append(
+                rng.uniform(-0.5, 0.5, (120, 3)) * box[3:6] @ rotation_z(-box[6]) + box[:3]
+            )
+            rows.append(f"{' '.join(map(str, box.round(4)))} {name}\n")
+        points = np.vstack(parts)
+        points = np.c_[points, rng.integers(256, size=len(points)) / 255]
+        points = (change(points, number) if change else points).astype("f4")
+        path = root / f"points/{number}{suffix}"
+        points.tofile(path) if suffix == ".bin" else np.save(path, points)
+        (root / f"labels/{number}.txt").write_text("".join(rows))
+    if toml:
+        (root / "dataset.toml").write_text(toml)
+    return root
+
+
+AUTO = ["--set", "train.epochs=1", "--set", "model.pillar_size=0.8"]
+AUTO += ["--set", "model.decode.min_score=0.01"]
+
+
+def texts_in(folder):
+    return {path.name: path.read_text() for path in folder.iterdir()}

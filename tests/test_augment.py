@@ -56,7 +56,8 @@ def car(rng):
 
 
 def test_an_object_is_reshaped_on_the_spot_with_its_points(car, rng):
-    points, boxes = vary_objects(*car, ObjectsConfig(scale=0.3, rotation=1, intensity=0.5), rng)
+    config = ObjectsConfig(scale=0.3, rotation=1, intensity=0.5)
+    points, boxes = vary_objects(*car, config, rng, ("x", "y", "z", "intensity"))
     before, after = car[1].geometry[0], boxes.geometry[0]
     assert (before[2:] != after[2:]).all()
     assert after[2] - after[5] / 2 == pytest.approx(-1.75)
@@ -127,12 +128,20 @@ def test_buckets_grow_and_nothing_is_cut_off(car):
 def test_the_quick_search_finds_every_point_in_a_box(rng):
     boxes = np.vstack([random_boxes(rng, 30, spread=20), [600, -520, 0, 3, 2, 2, 1]])
     points = (boxes[rng.integers(31, size=20_000), :3] + rng.normal(0, 2, (20_000, 3))).astype("f4")
-    (rows, inside), slow = (
-        points_inside(points, boxes),
-        bw.ops.points_in_boxes(points, boxes.astype("f4")),
-    )
-    assert len(rows) < len(points) and (inside == slow[:, rows]).all()
-    assert inside.sum() == slow.sum() and inside[-1].any()
+    boxes = np.vstack([boxes, [0, 0, 0, 700, 3, 9, 0.3]])  # longer than the tiles reach
+    inside, slow = points_inside(points, boxes), bw.ops.points_in_boxes(points, boxes.astype("f4"))
+    assert [inside.of(k).tolist() for k in range(32)] == [np.flatnonzero(s).tolist() for s in slow]
+    assert inside.counts[-2:].all()
+
+
+@pytest.mark.parametrize("fields", ["xyz", (*"xyz", "doppler", "intensity"), (*"xyz", "age")])
+def test_only_an_intensity_is_repainted(fields, car, rng):
+    given = np.c_[car[0][:, :3], np.ones((550, len(fields) - 3))].astype("f4")
+    points, _ = vary_objects(given, car[1], ObjectsConfig(intensity=0.5), rng, fields)
+    changed = [
+        name for name, own in zip(fields, abs(points - given).T > 1e-5, strict=True) if own.any()
+    ]
+    assert changed == [name for name in fields if name == "intensity"]
 
 
 def test_nuscenes_objects_are_pasted_as_recorded_with_their_sweeps_and_velocity(drives):

@@ -61,7 +61,7 @@ def test_a_fault_stops_training_unless_told_to_go_on(streets, run, rng, tmp_path
     root = as_folder(bw.open_dataset(streets, "all"), tmp_path / "data", planted("yaw-sign"), rng)
     assert "Fix: Negate" in run("check", root, "--json", tmp_path / "found.json", status=1)
     findings = json.loads((tmp_path / "found.json").read_text())["findings"]
-    assert [finding["code"] for finding in findings] == ["yaw-sign"]
+    assert [finding["code"] for finding in findings if finding["spoils"]] == ["yaw-sign"]
     command = "train", "centerpoint-kitti-small", root, "--out", tmp_path / "run", *SETTINGS
     assert "[yaw-sign]" in run(*command, status=2) and not (tmp_path / "run").exists()
     run(*command, "--no-check")

@@ -62,6 +62,8 @@ def test_only_earlier_results_are_replaced(run, model_file, copy, perfect, tmp_p
         assert "--force" in run("predict", model_file, copy, "--out", folder, status=2)
     assert "--force" in run("eval", copy, perfect, "--json", model_file, status=2)
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.txt")}
+    assert "--force" in run("predict", model_file, copy, "--out", perfect, status=2)
+    run("predict", model_file, copy, "--out", perfect, "--force")
     run("predict", model_file, copy, "--out", perfect)
     assert (perfect / "000008.txt").read_bytes() != before[perfect / "000008.txt"]
 

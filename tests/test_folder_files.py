@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from pypcd4 import Encoding, PointCloud
+from support import read_cloud
 
 import boxwright as bw
-from boxwright.data.clouds import count_columns, read_cloud
+from boxwright.data.columns import count_columns
 from boxwright.data.folder.rows import read_boxes, result_rows
 from boxwright.data.folder.tools import read_labelcloud
 
@@ -68,6 +69,7 @@ WRITERS = [
     ),
     *((".ply", write_ply(text)) for text in (False, True)),
     (".las", write_las),
+    (".laz", write_las),
 ]
 
 
@@ -90,7 +92,7 @@ def test_columns_are_never_told_from_the_size(scan, rng, tmp_path):
         np.c_[scan, rng.integers(32, size=2520), rng.random(2520)][:, :columns].astype("f4").tofile(
             path
         )
-        assert count_columns(path) == columns
+        assert count_columns(np.fromfile(path, "f4")) == columns
     for values, message in (
         (
             np.float32([10, 0, -1, 20, 0, 11, 1, -1, 30, 1, 12, 2, -1, 40, 2, 13, 3, -1, 50, 3]),
@@ -117,7 +119,7 @@ def test_map_coordinates_are_refused(scan, tmp_path):
     ("name", "count"), [("lamppost_ascii", 1771), ("milk_compressed_rgba", 12575)]
 )
 def test_pcls_own_files(name, count, real_data):
-    assert read_cloud(real_data(f"own/pcd/{name}.pcd")).points.shape == (count, 3)
+    assert read_cloud(real_data(f"own/pcd/{name}.pcd")).shape == (count, 3)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +173,7 @@ def test_labels_as_people_save_them(text, tmp_path):
         ("Car 1 2 3 4 5 6 7", "x must be a number, not 'Car'"),
         ("\n1 2 nan 4 5 6 7 Car", "line 2: z must be a finite number"),
         ("1,5,2,3,4,5,6,7,Car", "found 9"),
-        ("x y z l w h yaw class colour\n", "no column is called 'colour'"),
+        ("x y z l w h angle class\n", "lacks yaw"),
         ("x y z l w h class\n", "lacks yaw"),
         ("1 2 3 4 5 6 7 V\udce9lo", "UTF-8"),
     ],
@@ -238,7 +240,7 @@ def test_a_split_that_is_not_listed_keeps_neighbours_together(twelve):
 @pytest.mark.parametrize(
     ("header", "row", "message"),
     [
-        ("id,timestamp", "scan {0},{0}00000", "in seconds"),
+        ("id,timestamp", "scan {0},{0}00000", "time_unit"),
         ("id,timestamp", "scan {0},1", "that timestamp twice"),
         ("id,timestamp,x,y,z", "scan {0},{0},0,0,0", "a pose needs"),
         ("id,timestamp,x,y,z,qw,qx,qy,qz", "scan {0},{0},0,0,0,0,0,0,0", "unit quaternion"),

@@ -100,7 +100,7 @@ def test_a_malformed_row_is_named(row, message, copy):
         (CALIBRATION, lambda data: data.replace(b"P2", b"P9"), "no P2 row"),
         (CALIBRATION, lambda data: data.replace(b"P2:", b"P2: 1"), "line 3: P2 needs 12 numbers"),
         (CALIBRATION, lambda data: b"R0_rect:" + b" 0" * 9, "line 1: R0_rect cannot be inverted"),
-        (LABEL, lambda data: data.decode().encode("utf-16"), "not UTF-8"),
+        (LABEL, lambda data: b"V\xe9lo" + data, "not UTF-8"),
         ("ImageSets/train.txt", lambda data: data * 2, "line 7: frame 000000 is on line 1 too"),
         ("ImageSets/train.txt", lambda data: b"../000000", "line 1: expected one id"),
     ],

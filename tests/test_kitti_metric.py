@@ -1,4 +1,5 @@
 import json
+import shutil
 import tarfile
 
 import numpy as np
@@ -95,18 +96,20 @@ def test_aos_needs_every_alpha():
     assert "aos" not in car_ap([], [row("Cyclist", score=9, alpha=-10)])
 
 
-def test_no_results_score_zero_and_unknown_classes_are_noted():
+def test_no_results_score_zero():
     for results in [], [row("Vehicle", score=1)]:
         scores = evaluate([frame([row()], 14)], [frame(results, 15)])
         assert set(scores.scalars().values()) == {0}
-    assert "Vehicle" in scores.notes[-1]
 
 
 def test_two_real_detectors_score_as_in_the_official_evaluator(real_data, tmp_path):
     with tarfile.open(real_data("kitti-val.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     root = tmp_path / "kitti-val"
+    listed = bw.open_dataset(root).ids
+    shutil.rmtree(root / "ImageSets")
     dataset = bw.open_dataset(root)
+    assert dataset.ids == listed
     labels = [dataset.labels(index) for index in range(len(dataset))]
     for name in "lidar", "frustum":
         found = evaluate(labels, results_of(dataset, root / "results" / name).found).ap

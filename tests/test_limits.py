@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from PIL import Image
-from support import TINY
+from support import TINY, read_cloud
 
 import boxwright as bw
 from boxwright import limits
-from boxwright.data.clouds import read_cloud
 from boxwright.data.folder.rows import read_boxes
 from boxwright.data.kitti.rows import read_labels
 from boxwright.data.sensors import image_size

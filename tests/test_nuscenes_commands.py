@@ -125,7 +125,7 @@ def test_scenes_that_were_never_downloaded_are_left_out_of_a_run(tables, run, tm
     for path in tables.root.glob("*/*/scene-0012*"):
         path.unlink()
     printed = run("train", RECIPE, tables.root, "--out", tmp_path / "run", *SETTINGS)
-    assert "Leaving out 1 scenes of split 'val'" in printed and "NDS" in printed
+    assert "scan or image is missing: scene-0012" in printed and "NDS" in printed
 
 
 def test_an_unlabelled_split_is_predicted_but_not_scored(trained, tables, run, tmp_path):

@@ -119,7 +119,7 @@ def test_splits_of_ones_own(tables, capsys):
     token = bw.open_dataset(tables.root, "scene-0003").ids[2]
     (tables.root / "few.txt").write_bytes(f"\ufeffscene-0001 \r\n\r\n{token}\r\nscene-7".encode())
     assert scenes(None) == ["12"] * 6 and scenes("few") == ["01"] * 4 + ["03"]
-    assert "'scene-7'" in capsys.readouterr().err
+    assert "not in the tables: scene-7" in capsys.readouterr().err
     with pytest.raises(bw.InputError, match=r"no split or scene 'dev'.*all, .*val"):
         scenes("dev")
 

@@ -93,7 +93,7 @@ def test_labels_as_detections_score_100_and_are_tracked(own, run, tmp_path):
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert scores["mean_3d_ap"] == 100 and scores["label_metrics"]["mota"]["car"] > 0.9
     assert scores["breakdown"]["all"]["all"]["missed"] == 0
-    assert "holds the detections" in run("track", own, tmp_path, "--out", tmp_path, status=2)
+    assert "--force" in run("track", own, tmp_path, "--out", tmp_path, status=2)
 
 
 def test_a_model_adapts_to_other_fields_and_scales_or_refuses(streets, run, tmp_path):

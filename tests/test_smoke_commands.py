@@ -73,7 +73,7 @@ def test_one_image_gives_the_datasets_rows_and_a_picture(model, streets, run, tm
     run("predict", model, streets / IMAGE, "--calibration", own, "--out", tmp_path / "p2.png")
     assert read_results(tmp_path / "p2.txt").values[0, -1] == rows.values[0, -1]
     before = image.read_bytes(), own.read_bytes()
-    for out, message in (image, "the image itself"), (own, "not a prediction"):
+    for out, message in (image, "the image itself"), (own, "--force"):
         assert message in run("predict", model, image, "--calibration", own, "--out", out, status=2)
     assert "--calibration" in run("predict", model, image, "--out", tmp_path / "x", status=2)
     assert before == (image.read_bytes(), own.read_bytes())
@@ -111,7 +111,7 @@ def test_frames_without_an_image_or_scans(model, copy, run, tmp_path):
     for name in IMAGE, "training/image_2/000001.jpg":
         (copy / name).unlink()
     printed = run("train", RECIPE, copy, "--out", tmp_path / "run", *SETTINGS)
-    assert "Leaving out 1 of the 6 frames" in printed and "Leaving out 1 of the 3 frames" in printed
+    assert "2 of 9 frames are left out" in printed and "000001, 000007" in printed
     out = "--out", tmp_path / "results"
     assert "frame 000007 has no image" in run("predict", model, copy, *out, status=2)
     assert "2 frames" in run("predict", model, copy, *out, "--partial")

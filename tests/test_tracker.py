@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import boxwright as bw
+from boxwright.tracking import GATES
 
 CLASSES = (
     *("car", "truck", "construction_vehicle", "bus", "trailer"),
@@ -28,7 +29,7 @@ def ids(frames, **options):
 @pytest.mark.reference
 @pytest.mark.parametrize("order", [1, -1])
 def test_center_tracker(order, vectors):
-    v, tracker = vectors("center_tracker"), bw.Tracker()
+    v, tracker = vectors("center_tracker"), bw.Tracker(GATES)
     empty = min(set(range(len(v["timestamp"]) + 1)) - set(v["frame"].tolist()))
     assert empty > 5
     for frame in range(empty):
@@ -41,7 +42,8 @@ def test_center_tracker(order, vectors):
 def test_tracks_survive_two_empty_frames_and_untracked_classes():
     car, nothing, barrier = boxes_at([5, 0]), boxes_at([]), boxes_at([5, 0], labels=5)
     frames = [car, nothing, barrier, car, nothing, nothing, nothing, car]
-    assert ids(frames) == [[1], [], [], [1], [], [], [], [2]]
+    assert ids(frames, gates=GATES) == [[1], [], [], [1], [], [], [], [2]]
+    assert ids(frames) == [[1], [], [2], [1], [], [], [], [3]]
     assert ids(frames, max_age=4)[-1] == [1]
 
 

@@ -1,5 +1,6 @@
 """The exceptions that reach a user as a plain message."""
 
+import os
 from importlib import import_module
 from typing import Any
 
@@ -23,6 +24,13 @@ def require(condition: object, message: str) -> None:
     """Raise `InputError(message)` unless the condition holds."""
     if not condition:
         raise InputError(message)
+
+
+def switch(variable: str) -> bool | None:
+    """An environment variable that is 0 or 1, or None if it is not set."""
+    value = os.environ.get(variable, "")
+    require(value in ("", "0", "1"), f"{variable} is {value!r}: expected 0 or 1")
+    return value == "1" if value else None
 
 
 def optional(package: str, extra: str) -> Any:

@@ -1,8 +1,12 @@
 """Reading users' text, and writing files so that an interruption leaves nothing half done."""
 
+import hashlib
+import io
+import json
 import mmap
 import os
 import re
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,16 +22,20 @@ from boxwright.errors import InputError, require
 K = TypeVar("K")
 T = TypeVar("T")
 
+_PART = 8192  # bytes
+
 # Python's own `json` writes these for numbers that JSON lacks.
 _NOT_FINITE = re.compile(rb"(?:NaN|Infinity|-Infinity)(?=\s*[,\]}])")
+_QUOTE_OR_COMMENT = re.compile(r'"[^"]*"|(?:^|(?<=\s)(?!#\d)|(?=# ))#(?![A-Z/0]+[!?]|N/A)')
 
 
 def read_text(path: Path) -> str:
-    """The file's UTF-8 text, without a byte-order mark and with any line ending read as one."""
+    """UTF-8, or what a byte-order mark says, with any line ending read as one."""
     limits.require_within(path, path.stat().st_size, limits.TEXT_BYTES, "bytes")
+    content = path.read_bytes()
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+    except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
@@ -39,8 +47,18 @@ def read_lines(path: Path, most: int = limits.LINES) -> Iterator[tuple[int, str]
 
 
 def read_rows(path: Path, most: int = limits.LINES) -> list[tuple[int, list[str]]]:
-    """(line number, fields) for each line that is not blank."""
-    return [(number, row) for number, line in read_lines(path, most) if (row := line.split())]
+    """(line number, fields) for each line that holds more than a comment."""
+    rows = ((number, uncommented(line).split()) for number, line in read_lines(path, most))
+    return [(number, row) for number, row in rows if row]
+
+
+def uncommented(line: str) -> str:
+    """Up to a comment's #, but not one in quotes, in `boat #1` or in a spreadsheet's #REF!."""
+    if "#" in line:
+        for found in _QUOTE_OR_COMMENT.finditer(line):
+            if found[0] == "#":
+                return line[: found.start()]
+    return line
 
 
 def read_toml(path: Path, kind: type[T]) -> T:
@@ -66,7 +84,10 @@ def explain(error: Exception) -> str:
 def read_json(path: Path, kind: type[T]) -> T:
     """The file's contents, checked against `kind`. NaN and Infinity are read as null."""
     text = map_file(path)
-    text = text[3 * (bytes(text[:3]) == b"\xef\xbb\xbf") :]
+    if json.detect_encoding(bytes(text[:4])) == "utf-8-sig":
+        text = text[3:]
+    elif json.detect_encoding(bytes(text[:4])) != "utf-8":
+        text = memoryview(read_text(path).encode())
     try:
         try:
             return msgspec.json.decode(text, type=kind)
@@ -115,6 +136,37 @@ def replacing(path: Path, backup: Path | None = None) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def files_in(folder: Path, suffix: str) -> list[Path]:
-    """The folder's files with this suffix, sorted, without the hidden ones that macOS adds."""
-    return sorted(path for path in folder.glob(f"*{suffix}") if not path.name.startswith("."))
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    """The folder's entries, sorted, without hidden ones such as macOS adds. With `suffixes`, only
+    those that have one, in any letter case.
+    """
+    names = sorted(os.listdir(folder)) if folder.is_dir() else []  # noqa: PTH208
+    wanted = (name for name in names if name.lower().endswith(suffixes or ""))
+    return [folder / name for name in wanted if not name.startswith(".")]
+
+
+def spelt(path: Path, *others: str) -> Path:
+    """The path, or if only that exists, the same with its suffix or another, small or capital."""
+    if path.exists():
+        return path
+    suffixes = (form for own in (path.suffix, *others) for form in (own, own.upper()))
+    return next(filter(Path.exists, map(path.with_suffix, suffixes)), path)
+
+
+def fingerprint(path: Path) -> str:
+    """Tells a sensor's file from another wherever it lies, by its size and three parts of it.
+    "" if it is missing or empty.
+    """
+    if not path.is_file() or not (size := path.stat().st_size):
+        return ""
+    digest = hashlib.blake2b(str(size).encode(), digest_size=6)
+    with path.open("rb", buffering=0) as file:
+        for start in 0, size // 2, max(size - _PART, 0):
+            file.seek(start)
+            digest.update(file.read(_PART))
+    return digest.hexdigest()
+
+
+def checksum(path: Path) -> int:
+    """The CRC-32 of the whole file."""
+    return zlib.crc32(map_file(path) if path.stat().st_size > 2**20 else path.read_bytes())

@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 
 from boxwright.checks.findings import ALL, Finding, some
+from boxwright.data.inside import points_inside
 from boxwright.geometry import Array
 from boxwright.ops import formulas
 from boxwright.ops.cpu.boxes import load_box
@@ -43,16 +44,18 @@ def point_counts(points: Array, boxes: Array) -> Array:
         read[..., 6] * np.where(degrees, np.pi / 180, 1) * (1 - 2 * sign) + turn * np.pi / 2
     )
     read[..., 2] += bottom * read[..., 5] / 2
-    return _counts(*np.ascontiguousarray(points[:, :3].T), read)
+    reach = np.hypot(boxes[:, 3], boxes[:, 4]) + 1
+    around = np.column_stack([boxes[:, :3], reach, reach, 3 * boxes[:, 5], 0 * reach])
+    return _counts(*np.ascontiguousarray(points[:, :3].T), *points_inside(points, around), read)
 
 
 @kernel
-def _counts(x: Array, y: Array, z: Array, read: Array) -> Array:
+def _counts(x: Array, y: Array, z: Array, around: Array, starts: Array, read: Array) -> Array:
     counts, near = np.zeros((len(read), read.shape[1] + 1), np.int64), np.empty(len(x), np.int64)
     for k, own in enumerate(read):
         box, size = load_box(own, 0, False), 0
         reach = np.float32(np.hypot(box[3], box[4]) / 2 + 0.5)
-        for i in range(len(x)):
+        for i in around[starts[k] : starts[k + 1]]:
             dx, dy = x[i] - np.float32(box[0]), y[i] - np.float32(box[1])
             if dx * dx + dy * dy < reach * reach and abs(z[i] - box[2]) < 1.5 * box[5]:
                 near[size] = i

@@ -1,5 +1,6 @@
 """One pass over a dataset: its counts and ranges, and what is wrong with it."""
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from boxwright.checks.cameras import misfit
+from boxwright.checks.classes import shape_findings, split_findings
 from boxwright.checks.findings import ALL, Finding, some
 from boxwright.checks.readings import convention_findings, lone_findings, point_counts
 from boxwright.console import progress
 from boxwright.data import Dataset, Frame, open_dataset, open_everything
+from boxwright.data.intensity import MixedScalesError
 from boxwright.data.listed import ListedDataset
 from boxwright.errors import InputError
 from boxwright.geometry import Array
+from boxwright.omissions import Ledger
 
 
 @dataclass(frozen=True)
@@ -34,17 +38,23 @@ class _Tally:
     extremes: list[Array] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     unreadable: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    mixed_scales: list[str] = field(default_factory=list)
+    scans: dict[tuple[int, int], list[str]] = field(default_factory=lambda: defaultdict(list))
+    classes: dict[str, set[str]] = field(default_factory=dict)  # of each frame's labels, by id
     misfits: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, frame: Frame, source: str, scanned: bool) -> None:
         points = None
         try:
             points = frame.read_points(1) if scanned else None
+        except MixedScalesError as error:
+            self.mixed_scales.append(str(error).partition(". Bring")[0])
         except InputError as error:
             self.unreadable[str(error)] = ("lidar",)
         if points is not None and len(points):
             self.counts["points"] += len(points)
             columns = np.ascontiguousarray(points.T)
+            self.scans[len(points), zlib.crc32(columns.data)].append(frame.id)
             self.extremes += [columns.min(1), columns.max(1)]
         for name, camera in frame.cameras.items():
             if camera.image is not None and (wrong := misfit(camera, points)):
@@ -58,6 +68,7 @@ class _Tally:
             held[boxes.unseen | (boxes.lidar_points == 0)] = -1  # the dataset says so itself
             self.counts.update({"labelled frames": 1, "boxes": len(boxes)})
             self.names += boxes.names
+            self.classes[frame.id] = set(boxes.names)
             self.places += [f"{source}, box {k + 1} ({name})" for k, name in enumerate(boxes.names)]
             self.boxes.append(boxes.geometry)
             self.held.append(held)
@@ -67,11 +78,12 @@ def check(dataset: Dataset, most: int | None = None) -> Survey:
     """With `most`, the files of only that many frames, evenly spread, are read."""
     tally, sample = _Tally(), dataset.sample(most or len(dataset))
     scanned = any(map(sample.has_scan, range(len(sample))))
-    for index in progress(range(len(sample)), "Checking"):
-        try:
-            tally.add(sample[index], sample.label_source(index), scanned)
-        except InputError as error:
-            tally.unreadable[str(error)] = ALL
+    with Ledger() as ledger:
+        for index in progress(range(len(sample)), "Checking"):
+            try:
+                tally.add(sample[index], sample.label_source(index), scanned)
+            except InputError as error:
+                tally.unreadable[str(error)] = ALL
 
     boxes, held, names = (
         np.concatenate(tally.boxes),
@@ -100,7 +112,20 @@ def check(dataset: Dataset, most: int | None = None) -> Survey:
         *_file_findings(tally),
         *_box_findings(boxes, held, tally),
         *_layout_findings(dataset),
+        *(split_findings(dataset, tally.classes) if len(sample) == len(dataset) else ()),
+        *(
+            Finding(
+                own.reason.code,
+                own.evidence,
+                own.reason.fix,
+                own.reason.spoils if own.is_fatal else (),
+            )
+            for own in ledger.notable()
+        ),
     ]
+    if not len(dataset):
+        fix = "Put scans or images where the layout has them, in a format that is read."
+        findings.append(Finding("no-frames", f"{dataset.folder} has no frames.", fix, ALL))
     findings.sort(key=lambda finding: not finding.spoils)
     return Survey({"frames": len(sample), **tally.counts}, ranges, classes, findings)
 
@@ -111,6 +136,12 @@ def _file_findings(tally: _Tally) -> Iterator[Finding]:
         yield Finding(
             "unreadable", some(list(tally.unreadable)), "Mend or remove each such file.", spoils
         )
+    if tally.mixed_scales:
+        fix = "Bring all scans to one scale."
+        yield Finding("intensity-scales", f"{some(tally.mixed_scales)}.", fix, ("lidar",))
+    if repeated := [" = ".join(ids[:4]) for ids in tally.scans.values() if len(ids) > 1]:
+        fix = "Keep one of each. A copy in the other split raises the validation scores."
+        yield Finding("duplicate-scan", f"These frames have the same scan: {some(repeated)}.", fix)
     for (wrong, fix), frames in list(tally.misfits.items())[:10]:
         yield Finding("calibration", f"Camera {wrong}, in frame {some(frames)}.", fix, ("camera",))
     spellings = defaultdict(list)
@@ -127,10 +158,11 @@ def _box_findings(boxes: Array, held: Array, tally: _Tally) -> Iterator[Finding]
         evidence = f"A side is 0 or less in {some(places[~solid].tolist())}."
         yield Finding("non-positive-size", evidence, "Give each box three sides above 0.", ALL)
     known = solid & (held[:, -1] >= 0)
-    boxes, held, places = boxes[known], held[known], places[known]
-    yield from (conventions := convention_findings(held, boxes))
+    yield from (conventions := convention_findings(held[known], boxes[known]))
     if conventions:
         return
+    yield from shape_findings(boxes[solid], np.array(tally.names)[solid])
+    boxes, held, places = boxes[known], held[known], places[known]
     labels = np.unique([name.casefold() for name in tally.names], return_inverse=True)[1][known]
     yield from lone_findings(held, boxes, labels, places.tolist())
     if (empty := held[:, -1] == 0).any():
@@ -160,7 +192,8 @@ def _layout_findings(dataset: Dataset) -> Iterator[Finding]:
         yield Finding("unpaired", f"These have no label file: {some(alone)}.", fix)
     if strays := sorted(files - set(paths)):
         fix = "Name each as its scan is named, with the suffix of the other labels."
-        yield Finding("unpaired", f"These labels belong to no frame: {some(strays)}.", fix)
+        evidence = f"These labels belong to no frame: {some(strays)}."
+        yield Finding("unpaired", evidence, fix, ALL if files.isdisjoint(paths) else ())
     if dataset.has_split("train") and dataset.has_split("val"):
         try:
             train, val = (set(open_dataset(dataset.root, split).ids) for split in ("train", "val"))

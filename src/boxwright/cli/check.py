@@ -1,3 +1,4 @@
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
@@ -16,13 +17,15 @@ def check(
     import msgspec
 
     from boxwright import checks
-    from boxwright.cli.outputs import require_own_json, write_json
     from boxwright.data import open_dataset, open_everything
+    from boxwright.outputs import Output
     from boxwright.report.tables import survey_text
 
-    require_own_json(json, data, force)
-    survey = checks.check(open_dataset(data, split) if split else open_everything(data))
-    print(survey_text(survey))
-    write_json(json, msgspec.to_builtins(survey))
+    dataset = open_dataset(data, split) if split else open_everything(data)
+    output = json and Output.of(json, "check", "findings", force, dataset.label_folders())
+    survey = checks.check(dataset)
+    print(survey_text(survey), flush=True)
+    if output:
+        output.write([dumps(msgspec.to_builtins(survey), indent=2) + "\n"])
     if any(finding.spoils for finding in survey.findings):
         raise Exit(1)

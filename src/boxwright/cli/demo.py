@@ -80,12 +80,15 @@ def demo(
     from boxwright.console import note
     from boxwright.data import layout_of, open_dataset
     from boxwright.engine import trainer
+    from boxwright.engine.devices import pick_device
     from boxwright.engine.model_file import load
     from boxwright.engine.recipe import load_recipe
     from boxwright.engine.run_folder import RunFolder
     from boxwright.errors import require
+    from boxwright.outputs import Output
     from boxwright.report.pictures import save_camera_views, save_top_views
 
+    pick_device(device)
     chosen = _DEMOS[model]
     recipe = load_recipe(chosen.recipe, [*chosen.changes, *(changes or ())])
     out, sequences = out or Path(chosen.folder), chosen.simulation.get("layout") == "nuscenes"
@@ -102,15 +105,15 @@ def demo(
     else:
         note(f"Keeping the finished run in {run.path}; --force would train it again.")
     results = out / ("detections.json" if sequences else "predictions")
-    predict(run.model, data, results, device=device)
-    evaluate(data, results, json=out / "scores.json")
+    predict(run.model, data, results, device=device, force=force)
+    evaluate(data, results, json=out / "scores.json", force=force)
     if model == "smoke":
-        evaluate(data, results, json=out / "loose-scores.json", loose=True)
+        evaluate(data, results, json=out / "loose-scores.json", loose=True, force=force)
     if sequences:
-        predict(run.model, data, out / "tracks.json", tracks=True, device=device)
-        evaluate(data, out / "tracks.json", json=out / "tracking-scores.json")
+        predict(run.model, data, out / "tracks.json", tracks=True, device=device, force=force)
+        evaluate(data, out / "tracks.json", json=out / "tracking-scores.json", force=force)
 
-    view(data, results, out / "report.html")
+    view(data, results, out / "report.html", force=force)
 
     dataset, picture = open_dataset(data), out / "boxes.png"
     found = list(islice(load(run.model, device).detect_all(dataset), 3))
@@ -118,8 +121,9 @@ def demo(
         replace(frame, boxes=frame.boxes and recipe.data.labels(frame.boxes, recipe.model.classes))
         for frame in islice(dataset, 3)
     ]
-    if recipe.sensor == "camera":
-        save_camera_views(picture, frames[-1], found[-1], chosen.min_score)
-    else:
-        save_top_views(picture, frames, found, chosen.min_score)
+    with Output.of(picture, "demo", "picture", force).writing() as (path,):
+        if recipe.sensor == "camera":
+            save_camera_views(path, frames[-1], found[-1], chosen.min_score)
+        else:
+            save_top_views(path, frames, found, chosen.min_score)
     print(f"Saved a picture of the boxes to {picture}")

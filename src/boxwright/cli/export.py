@@ -34,9 +34,13 @@ def export(
         return
 
     from boxwright.deploy.export import export as write
+    from boxwright.engine.devices import named_device
+    from boxwright.engine.memory import explaining_memory
+    from boxwright.omissions import accounted
 
     suffixes = (".onnx", *ENGINE_SUFFIXES * (target == "tensorrt"))
     require(out.suffix in suffixes, f"{out}: the name must end in {' or '.join(suffixes)}")
     require(force or not out.exists(), f"{out}: exists. Use another --out, or --force.")
     require(not lidar_height, "--lidar-height is only for --target autoware")
-    print(write(model, out, target, int8, cameras))
+    with accounted(strict=False), explaining_memory(named_device("cpu"), "Stop other programs."):
+        print(write(model, out, target, int8, cameras))

@@ -25,6 +25,13 @@ def predict(
         bool,
         Option("--partial", help="Leave out frames or scenes whose files were not downloaded."),
     ] = False,
+    columns: Annotated[
+        str | None, Option(help="For loose .bin or .npy scans, such as x,y,z,ring,intensity.")
+    ] = None,
+    intensity_scale: Annotated[
+        float | None,
+        Option(min=1e-9, max=1e9, help="For loose scans: the brightest return's value."),
+    ] = None,
     flip: Annotated[
         bool, Option("--flip", help="CenterPoint: average over mirrored copies of each scan.")
     ] = False,
@@ -39,26 +46,39 @@ def predict(
     """Find boxes. A dataset's results are in its official submission format."""
     spread_over(devices)
 
+    import functools
+
+    from boxwright.data import layout_of
     from boxwright.data.sensors import IMAGE_SUFFIXES
-    from boxwright.engine.model_file import load
-    from boxwright.engine.predict import predict as write_predictions
+    from boxwright.engine.model_file import load, model_path
+    from boxwright.engine.predict import Prediction
     from boxwright.engine.predict_image import predict_image
     from boxwright.engine.ranks import joined
     from boxwright.errors import require
 
-    if source.suffix in IMAGE_SUFFIXES:
-        from boxwright.report.pictures import save_camera_views
-
-        require(not (split or tracks), f"{source}: one image has neither splits nor tracks")
-        require(devices == 1, f"{source}: one image takes one device")
-        detector = load(model, device, precision, flip)
-        frame, boxes, picture = predict_image(detector, source, calibration, out, force)
-        save_camera_views(picture, frame, boxes, min_score=0)
-        print(f"Wrote the results, and a picture of them to {picture}")
-        return
-    require(not calibration, f"{source}: --calibration is only for a PNG or JPEG image")
+    require(source.exists(), f"{source}: no such file or folder")
+    is_image, is_dataset = source.suffix in IMAGE_SUFFIXES, bool(layout_of(source))
+    require(is_dataset or not split, f"{source}: is not a dataset, so it has no split {split!r}")
+    require(is_image or not calibration, f"{source}: --calibration is only for a PNG or JPEG image")
+    require(
+        not ((is_image or is_dataset) and (columns or intensity_scale)),
+        "--columns and --intensity-scale are for loose scans; a dataset has them in dataset.toml",
+    )
+    require(not (is_image and tracks), f"{source}: one image has no tracks")
+    require(not is_image or devices == 1, f"{source}: one image takes one device")
     with joined(device) as (ranks, device):
         detector = load(model, device, precision, flip)
-        count = write_predictions(detector, source, out, split, force, tracks, partial, ranks)
+        job = Prediction(detector, model_path(model), out, force, tracks, ranks)
+        if is_image:
+            from boxwright.report.pictures import save_camera_views
+
+            draw = functools.partial(save_camera_views, min_score=0)
+            picture = predict_image(job, source, calibration, draw)
+            print(f"Wrote the results, and a picture of them to {picture}")
+            return
+        if is_dataset:
+            count = job.of_dataset(source, split, partial)
+        else:
+            count = job.of_scans(source, (columns or "").replace(",", " ").split(), intensity_scale)
     if ranks.first:
         print(f"Wrote the results of {count} frame{'s' * (count != 1)} to {out}")

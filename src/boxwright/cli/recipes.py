@@ -19,9 +19,11 @@ def recipes(
 ) -> None:
     """List the built-in recipes, or print one as TOML with every key."""
     from boxwright.engine.recipe import built_in_recipes, load_recipe
+    from boxwright.omissions import accounted
 
     if name is not None:
-        print(chosen_recipe(name, changes or (), data).toml(), end="")
+        with accounted(strict=False):
+            print(chosen_recipe(name, changes or (), data).toml(), end="")
         return
     for built_in in built_in_recipes():
         print(f"{built_in:33}{load_recipe(built_in).description}")

@@ -16,7 +16,9 @@ def track(
 ) -> None:
     """Link detections into tracks, and write those in the dataset's format."""
     from boxwright.data import open_dataset
+    from boxwright.omissions import accounted
     from boxwright.tracking.submissions import track_file
 
-    count = track_file(open_dataset(data, split), detections, out, partial, force)
+    with accounted():
+        count = track_file(open_dataset(data, split), detections, out, partial, force)
     print(f"Wrote the tracks of {count} frame{'s' * (count != 1)} to {out}")

@@ -7,6 +7,7 @@ from boxwright.cli.launch import spread_over
 from boxwright.cli.options import Changes, Data, Device, Devices, Force, Seed
 from boxwright.cli.recipes import chosen_recipe
 from boxwright.errors import require
+from boxwright.omissions import Ledger
 
 _REPORTED_FRAMES = 50  # of the training split, where there is no validation
 
@@ -34,17 +35,18 @@ def train(
     run, changes = RunFolder(out), list(changes or ())
     run.require_unfinished(force)  # before the second that importing PyTorch takes
     spread_over(devices)
-    settings = chosen_recipe(recipe, changes, data)
-    if first_stage:
-        require(settings.kind == "centerpoint", "--first-stage is only for centerpoint")
-        settings = chosen_recipe(recipe, [*changes, "model.second_stage.enabled=true"], data)
+    with Ledger():  # training counts the same again
+        settings = chosen_recipe(recipe, changes, data)
+        if first_stage:
+            require(settings.kind == "centerpoint", "--first-stage is only for centerpoint")
+            settings = chosen_recipe(recipe, [*changes, "model.second_stage.enabled=true"], data)
 
     from boxwright.engine import trainer
     from boxwright.engine.model_file import load
     from boxwright.engine.ranks import joined
     from boxwright.engine.splits import training_split
     from boxwright.metrics import Results, gathered
-    from boxwright.report.page import write_report
+    from boxwright.report.page import report_page
     from boxwright.report.tables import table
 
     def report(results: Results | None) -> None:
@@ -55,7 +57,8 @@ def train(
             seen = training_split(data, settings)
             seen = seen.subset(range(min(len(seen), _REPORTED_FRAMES)))
             results = gathered(seen, load(run.model, device).detect_all(seen))
-        write_report(run.report, results.dataset, results, trained_on=not validated)
+        page = report_page(results.dataset, results, 0 if validated else len(results.dataset))
+        run.report_output(force).write([page])
         print(f"Wrote a report to {run.report}")
 
     with joined(device) as (ranks, device):

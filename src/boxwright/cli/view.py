@@ -22,20 +22,25 @@ def view(
 ) -> None:
     """Look at scans, labels and predictions in 3D in a browser, or write a report."""
     from boxwright.data import open_dataset, open_everything
+    from boxwright.data.provenance import traced, trained_frames
     from boxwright.metrics import read_results
+    from boxwright.omissions import accounted
+    from boxwright.outputs import Output
 
     dataset = open_dataset(data, split) if split or predictions else open_everything(data)
     require(len(dataset), f"{data}: split {dataset.split!r} has no frames")
-    results = read_results(dataset, predictions, partial) if predictions else None
-    dataset = results.dataset if results else dataset
+    results, trained_on = None, 0
+    if predictions:
+        dataset, provenance = traced(dataset, predictions)
+        results = read_results(dataset, predictions, partial)
+        dataset = results.dataset
+        trained_on = trained_frames(dataset, provenance) if dataset.is_labelled else 0
     if out:
-        from boxwright.report.page import is_report, write_report
+        from boxwright.report.page import report_page
 
-        require(
-            force or not out.exists() or is_report(out),
-            f"{out}: exists and is not a report. Use another --out, or --force.",
-        )
-        write_report(out, dataset, results)
+        output = Output.of(out, "view", "report", force)
+        with accounted(strict=False):
+            output.write([report_page(dataset, results, trained_on)])
         print(f"Wrote a report to {out}")
         return
 

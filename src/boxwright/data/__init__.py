@@ -25,6 +25,7 @@ def open_dataset(path: str | PathLike[str], split: str | None = None) -> Dataset
 
     With no `split`: the validation split, or every frame if the dataset defines none.
     """
+    require(isinstance(path, str | PathLike), f"a dataset is given by its path, not {path!r:.60}")
     root = Path(path).expanduser()
     require(root.exists(), f"{root}: no such folder")
     for layout in _LAYOUTS:

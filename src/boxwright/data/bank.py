@@ -14,7 +14,7 @@ from boxwright.data.selection import DataConfig
 from boxwright.files import read_ahead
 from boxwright.geometry import Array, Boxes
 
-_VERSION = 3
+_VERSION = 4
 _MIN_POINTS = 5
 
 
@@ -25,7 +25,7 @@ class ObjectBank:
     """
 
     def __init__(self, dataset: Dataset, classes: Sequence[str], config: DataConfig) -> None:
-        reading = config.aliases, config.sweeps, config.drop_near
+        reading = config.aliases, config.sweeps, config.drop_near, config.fields_of(dataset)
         identity = _VERSION, dataset.folder.resolve(), dataset.split, tuple(classes), reading
         collect = partial(_collect, dataset, classes, config)
         self._arrays = arrays = cached("bank", identity, dataset.sources(), collect)
@@ -43,14 +43,14 @@ def _collect(dataset: Dataset, classes: Sequence[str], config: DataConfig) -> Ch
         frame = dataset[index]
         assert frame.boxes is not None
         points, boxes = config.points(frame), config.labels(frame.boxes, classes)
-        rows, inside = points_inside(points, boxes.geometry)
-        enough = inside.sum(axis=1) >= _MIN_POINTS
-        boxes, inside = boxes[enough], inside[enough]
+        inside = points_inside(points, boxes.geometry)
+        enough = inside.counts >= _MIN_POINTS
+        boxes = boxes[enough]
         return {
             "geometry": boxes.geometry,
             "labels": boxes.labels,
-            "counts": inside.sum(axis=1),
-            "points": points[rows[inside.nonzero()[1]]],
+            "counts": inside.counts[enough],
+            "points": points[inside.rows[np.repeat(enough, inside.counts)]],
             "velocities": np.asarray(boxes.velocities),
         }
 

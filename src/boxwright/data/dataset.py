@@ -4,12 +4,29 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, overload
 
 import numpy as np
 
 from boxwright.data.frame import Frame
-from boxwright.geometry import Array, Boxes
+from boxwright.data.scans import Scans
+from boxwright.errors import require
+from boxwright.files import fingerprint, read_ahead
+from boxwright.geometry import Array, Boxes, chosen_rows
+from boxwright.omissions import Reason
+
+NO_SENSOR = Reason(
+    "missing-files",
+    "frames are left out, since the model's scan or image is missing",
+    "Add the files to use them.",
+)
+TILTED = Reason(
+    "tilt",
+    "labels have a tilt of over 8°, and are set upright, since a box has only a yaw",
+    "If the sensor is tilted, turn its scans and labels so that z is up.",
+    notable=0.02,
+)
+MOST_TILT = np.radians(8)
 
 
 class Dataset(ABC):
@@ -20,13 +37,49 @@ class Dataset(ABC):
     folder: Path  # frames with the same folder and id are the same frame
     split: str
     ids: list[str]
-    point_fields: tuple[str, ...]
+    scans: Scans
+    background_classes: tuple[str, ...] = ()  # that the layout's own benchmark does not score
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __iter__(self) -> Iterator[Frame]:
-        return (self[index] for index in range(len(self)))
+        return map(self.frame, range(len(self)))
+
+    @overload
+    def __getitem__(self, index: int | str) -> Frame: ...
+
+    @overload
+    def __getitem__(self, index: slice | list[int] | Array) -> Self: ...
+
+    def __getitem__(self, index: Any) -> Frame | Self:
+        """The frame at a place or with an id, or a dataset of those in a slice, list or mask."""
+        if isinstance(index, str):
+            require(index in self.ids, f"split {self.split!r} has no frame {index!r}")
+            return self.frame(self.ids.index(index))
+        places = [range(len(self))[row] for row in chosen_rows(index, len(self))]
+        single = not isinstance(index, slice | list) and not getattr(index, "ndim", 0)
+        return self.frame(places[0]) if single and len(places) == 1 else self.subset(places)
+
+    @property
+    def point_fields(self) -> tuple[str, ...]:
+        """Those of a frame's `points`."""
+        return self.scans.format.fields
+
+    @property
+    def stored_fields(self) -> tuple[str, ...]:
+        """All that a frame's `read_points` can give."""
+        return self.scans.format.stored
+
+    def fingerprints(self, sensor: str) -> list[str]:
+        """For each frame, text that tells it from any other by its scan or its first image."""
+
+        def of(part: Array) -> list[str]:
+            paths = (self.sensor_path(index, sensor) for index in part.tolist())
+            return [fingerprint(path) if path else "" for path in paths]
+
+        parts = np.array_split(np.arange(len(self)), len(self) // 256 + 1)
+        return [text for part in read_ahead(of, parts, 8) for text in part]
 
     def subset(self, indices: Iterable[int]) -> Self:
         """A dataset of only these frames."""
@@ -48,7 +101,11 @@ class Dataset(ABC):
         """Whether any frame has labels."""
 
     @abstractmethod
-    def has_scan(self, index: int) -> bool: ...
+    def sensor_path(self, index: int, sensor: str) -> Path | None:
+        """Where a frame's scan or first image would be, for "lidar" or "camera"."""
+
+    def has_scan(self, index: int) -> bool:
+        return bool((path := self.sensor_path(index, "lidar")) and path.is_file())
 
     def label_source(self, index: int) -> str:
         """Where a frame's labels are, for messages."""
@@ -56,7 +113,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def present(self, sensor: str) -> Self:
-        """Without the frames whose "lidar" or "camera" files were never downloaded, with a note."""
+        """Without the frames whose "lidar" or "camera" files were never downloaded."""
 
     @property
     def scenes(self) -> Array:
@@ -64,11 +121,11 @@ class Dataset(ABC):
         return np.arange(len(self))
 
     @abstractmethod
-    def __getitem__(self, index: int) -> Frame: ...
+    def frame(self, index: int) -> Frame: ...
 
     @abstractmethod
     def trainable(self) -> Self:
-        """The frames that have labels. A note names any that are left out."""
+        """The frames that have labels."""
 
     @abstractmethod
     def boxes(self, index: int) -> Boxes:
@@ -85,6 +142,19 @@ class Dataset(ABC):
     @abstractmethod
     def sources(self) -> list[Path]:
         """The files whose change makes anything derived from these frames stale."""
+
+    def label_folders(self) -> list[Path]:
+        """Where a new file would be taken for labels."""
+        return []
+
+    @property
+    def chosen_val(self) -> list[str]:
+        """The ids of a validation split that no file lists, and that moves as frames are added."""
+        return []
+
+    def holding_out(self, ids: Iterable[str]) -> Self:
+        """The same split, with an earlier `chosen_val` in place of today's."""
+        return self
 
     @abstractmethod
     def has_split(self, split: str) -> bool:

@@ -1,15 +1,20 @@
 """One moment of sensor data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from boxwright.data.clock import LATEST
+from boxwright.data.clouds import as_rows, by_name, usual_names
+from boxwright.data.intensity import Intensities
+from boxwright.data.scans import stacked
 from boxwright.errors import require
-from boxwright.geometry import Array, Boxes, Camera
+from boxwright.geometry import Array, Boxes, Camera, as_array, as_pose
 
-Reader: TypeAlias = Callable[[int, bool], Array]  # takes `sweeps` and `drop_near`
+# Takes `sweeps`, `drop_near` and the fields. It is pickled with its frame, so it holds little.
+Reader: TypeAlias = Callable[[int, bool, tuple[str, ...]], Array]
 
 
 class _Points:
@@ -36,20 +41,45 @@ class Frame:
     world_from_lidar: Array | None = None  # (4, 4)
     point_fields: tuple[str, ...] = ()  # if not given, they are taken to be a model's own
     intensity_scale: float | None = None  # the brightest return's value, if that is known
+    intensities: Intensities | None = None  # what its whole dataset's values show
 
-    def read_points(self, sweeps: int = 10, drop_near: bool = False) -> Array:
+    def __post_init__(self) -> None:
+        own, name = vars(self), f"frame {self.id}"
+        if not callable(own["_source"]):
+            own["_source"], own["point_fields"] = _table(own["_source"], self.point_fields, name)
+            own["intensities"] = None  # the points may no longer be the dataset's
+        if self.world_from_lidar is not None:
+            own["world_from_lidar"] = as_pose(self.world_from_lidar, "world_from_lidar")
+        require(isinstance(self.cameras, dict), f"{name}: cameras is a dict of them, by name")
+        require(
+            self.timestamp is None or not abs(self.timestamp) >= LATEST,
+            f"{name}: its timestamp of {self.timestamp} must be in seconds",
+        )
+        require(
+            self.intensity_scale is None or 0 < self.intensity_scale < np.inf,
+            f"{name}: intensity_scale must be above 0",
+        )
+
+    def read_points(
+        self, sweeps: int = 10, drop_near: bool = False, fields: Sequence[str] = ()
+    ) -> Array:
         """The frame's own scan merged with those before it, up to `sweeps` in all.
 
         Earlier scans lose the points within 1 m of the sensor in both x and y, and with
-        `drop_near` the frame's own does too. A frame with no earlier scans, as in KITTI, gives
-        `points` whatever the arguments.
+        `drop_near` the frame's own does too. `fields` may be any that the scan holds, and are
+        `point_fields` by default. A single scan's age is 0.
         """
         source, clouds = vars(self)["_source"], vars(self)["_clouds"]
+        fields = tuple(fields) or self.point_fields
         if not callable(source):
-            return source
-        if (sweeps, drop_near) not in clouds:
-            clouds[sweeps, drop_near] = source(sweeps, drop_near)
-        return clouds[sweeps, drop_near]
+            if fields == self.point_fields or not self.point_fields:
+                return source
+            named = dict(zip(self.point_fields, as_array(source, "points").T, strict=False))
+            return stacked(usual_names(named, f"frame {self.id}"), fields, f"frame {self.id}")
+        require(fields[:3] in ((), ("x", "y", "z")), "fields must start with x, y and z")
+        if (sweeps, drop_near, fields) not in clouds:
+            clouds[sweeps, drop_near, fields] = source(sweeps, drop_near, fields)
+        return clouds[sweeps, drop_near, fields]
 
     def motion_since(self, earlier: "Frame") -> tuple[Array, float]:
         """The (4, 4) transform from that frame's coordinates to ours, and the seconds since.
@@ -71,3 +101,18 @@ class Frame:
     def __repr__(self) -> str:
         boxes = "no labels" if self.boxes is None else f"{len(self.boxes)} boxes"
         return f"<Frame {self.id}: {boxes}, cameras {', '.join(self.cameras) or 'none'}>"
+
+
+def _table(points: Any, fields: Sequence[str], name: str) -> tuple[Any, tuple[str, ...]]:
+    """(N, F) points and their fields, from an organised or a structured array too."""
+    if not hasattr(points, "detach"):  # a tensor stays on its device
+        points = as_array(points, f"{name}: its points")
+        if points.dtype.names:
+            named = usual_names(by_name(points), name)
+            fields = (*"xyz", *(own for own in named if own not in ("x", "y", "z")))
+            points = stacked(named, fields, name)
+        elif points.ndim != 2:
+            points = as_rows(points, name)
+    elif points.ndim == 3:
+        points = points.flatten(0, 1)
+    return points, tuple(fields)

@@ -4,10 +4,16 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Self
 
-from boxwright.console import note
-from boxwright.data.dataset import Dataset
+from boxwright.data.dataset import NO_SENSOR, Dataset
 from boxwright.errors import InputError, require
-from boxwright.files import files_in, read_text
+from boxwright.files import files_in, read_lines, spelt, uncommented
+from boxwright.omissions import Reason, record
+
+_UNLABELLED = Reason(
+    "unpaired",
+    "frames are left out, since they have no label file",
+    "A frame with no objects has an empty one.",
+)
 
 
 class ListedDataset(Dataset):
@@ -18,7 +24,8 @@ class ListedDataset(Dataset):
     def label_path(self, index: int) -> Path: ...
 
     @abstractmethod
-    def has_image(self, index: int) -> bool: ...
+    def image_paths(self, index: int) -> list[Path | None]:
+        """For each camera, the frame's image if it is there."""
 
     @abstractmethod
     def label_files(self) -> list[Path]:
@@ -28,17 +35,33 @@ class ListedDataset(Dataset):
     def is_labelled(self) -> bool:
         return any(map(self.has_labels, range(len(self))))
 
-    def has_scan(self, index: int) -> bool:
-        return self.scan_path(index).is_file()
+    def sensor_path(self, index: int, sensor: str) -> Path | None:
+        if sensor == "lidar":
+            return self.scan_path(index)
+        return next(filter(None, self.image_paths(index)), None)
+
+    def present(self, sensor: str) -> Self:
+        """A camera model leaves out each frame that lacks an image."""
+        if sensor == "lidar":
+            return self
+        whole = [bool(paths) and all(paths) for paths in map(self.image_paths, range(len(self)))]
+        lacking = [name for name, kept in zip(self.ids, whole, strict=True) if not kept]
+        record(NO_SENSOR, self.split, len(lacking), len(self), lacking)
+        return self.subset(index for index, kept in enumerate(whole) if kept)
 
     def has_labels(self, index: int) -> bool:
         return self.label_path(index).is_file()
+
+    def label_folders(self) -> list[Path]:
+        return list(
+            {self.label_path(index).parent for index in range(0, len(self), len(self) // 256 + 1)}
+        )
 
     def label_source(self, index: int) -> str:
         return str(self.label_path(index))
 
     def split_file(self, split: str) -> Path:
-        return self.root / "ImageSets" / f"{split}.txt"
+        return spelt(self.root / "ImageSets" / f"{split}.txt")
 
     def has_split(self, split: str) -> bool:
         return self.split_file(split).is_file()
@@ -51,14 +74,13 @@ class ListedDataset(Dataset):
         """The frames that have a label file."""
         labelled = [index for index in range(len(self)) if self.has_labels(index)]
         require(labelled, f"{self.label_path(0)}: no such file; no training frame has a label file")
-        if others := sorted(set(range(len(self))) - set(labelled)):
-            for index in others:
-                there, scan = self.has_scan(index) or self.has_image(index), self.scan_path(index)
-                require(there, f"{scan}: no such scan, but split {self.split!r} lists it")
-            note(
-                f"Leaving out {len(others)} frames with no label file, such as "
-                f"{self.label_path(others[0])}. A frame with no objects has an empty one."
+        others = sorted(set(range(len(self))) - set(labelled))
+        for index in others:
+            there = self.has_scan(index) or any(self.image_paths(index))
+            require(
+                there, f"{self.scan_path(index)}: no such scan, but split {self.split!r} lists it"
             )
+        record(_UNLABELLED, self.split, len(others), len(self), map(self.label_source, others))
         return self.subset(labelled)
 
     def result_files(self, folder: Path, partial: bool) -> tuple[Self, list[Path]]:
@@ -71,7 +93,7 @@ class ListedDataset(Dataset):
         )
         if (folder / "data").is_dir() and not files_in(folder, ".txt"):
             folder /= "data"
-        paths = [folder / f"{name}.txt" for name in self.ids]
+        paths = [spelt(folder / f"{name}.txt") for name in self.ids]
         found = [index for index, path in enumerate(paths) if path.is_file()]
         if len(found) < (1 if partial else len(paths)):
             missing = [path for path in paths if not path.is_file()]
@@ -86,8 +108,8 @@ class ListedDataset(Dataset):
 def read_ids(path: Path, spaces: bool = False) -> dict[str, int]:
     """Each id and its line. With `spaces`, an id may hold them."""
     lines: dict[str, int] = {}
-    for line, text in enumerate(read_text(path).split("\n"), start=1):
-        if name := text.strip():
+    for line, text in read_lines(path):
+        if name := uncommented(text).strip():
             where, single = f"{path}, line {line}", spaces or len(name.split()) == 1
             require(single and "/" not in name and "\\" not in name, f"{where}: expected one id")
             require(name not in lines, f"{where}: frame {name} is on line {lines.get(name)} too")

@@ -6,6 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwright.geometry import Array, Boxes
+from boxwright.omissions import Reason
+
+UNMATCHED = Reason(
+    "unmatched-class",
+    "results are not scored, since no label has their class",
+    "Give them a label's class with --map, as in --map Vehicle=Car.",
+    fatal=1.0,
+)
 
 
 class Listing(NamedTuple):

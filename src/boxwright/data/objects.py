@@ -1,5 +1,6 @@
 """Random changes to each labelled object by itself, for datasets with few distinct objects."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,9 +24,16 @@ class ObjectsConfig(Settings, frozen=True):
 
 
 def vary_objects(
-    points: Array, boxes: Boxes, config: ObjectsConfig, rng: np.random.Generator
+    points: Array,
+    boxes: Boxes,
+    config: ObjectsConfig,
+    rng: np.random.Generator,
+    fields: Sequence[str] = (),
 ) -> tuple[Array, Boxes]:
-    """Stretch and turn each object on the spot, repaint it, and hide some of its points."""
+    """Stretch and turn each object on the spot, repaint it, and hide some of its points.
+
+    Only points whose `fields` name an intensity are repainted.
+    """
     if config == ObjectsConfig() or not boxes:
         return points, boxes
     before, count = boxes.geometry, len(boxes)
@@ -35,11 +43,14 @@ def vary_objects(
     after[:, 6] += config.rotation * rng.uniform(-1, 1, count)
     gains = 1 + config.intensity * rng.uniform(-1, 1, count)
 
-    (near, inside), points = points_inside(points, before + _MARGIN), points.copy()
-    points[near], owners = _carry(points.take(near, axis=0), inside, before, after, gains)
+    inside = points_inside(points, before + _MARGIN)
+    column = fields.index("intensity") if "intensity" in fields else -1
+    points, owners = _carry(points, *inside, before, after, gains, column)
     kept = np.ones(len(points), bool)
     for index, (cut, thin) in enumerate(rng.random((count, 2)) < (config.cut, config.thin)):
-        if (cut or thin) and len(members := near[owners == index]) > _MIN_POINTS:
+        members = inside.of(index)
+        members = members[owners[members] == index]
+        if (cut or thin) and len(members) > _MIN_POINTS:
             shown = _unhidden(points[members], rng) if cut else np.ones(len(members), bool)
             if thin:
                 shown &= rng.random(len(members)) < rng.uniform(0.2, 1)
@@ -57,14 +68,20 @@ def _unhidden(points: Array, rng: np.random.Generator) -> Array:
 
 @kernel
 def _carry(
-    points: Array, inside: Array, before: Array, after: Array, gains: Array
+    points: Array,
+    rows: Array,
+    starts: Array,
+    before: Array,
+    after: Array,
+    gains: Array,
+    intensity: int,
 ) -> tuple[Array, Array]:
     """The points moved with their boxes, and each point's box or -1."""
     out, owners = points.copy(), np.full(len(points), -1, np.int32)
     for k in range(len(before)):
         old, new = before[k], after[k]
         cos, sin, new_cos, new_sin = np.cos(old[6]), np.sin(old[6]), np.cos(new[6]), np.sin(new[6])
-        for i in np.flatnonzero(inside[k]):
+        for i in rows[starts[k] : starts[k + 1]]:
             x, y = points[i, 0] - old[0], points[i, 1] - old[1]
             along, across = (
                 (cos * x + sin * y) * new[3] / old[3],
@@ -73,5 +90,7 @@ def _carry(
             out[i, 0] = new[0] + new_cos * along - new_sin * across
             out[i, 1] = new[1] + new_sin * along + new_cos * across
             out[i, 2] = new[2] + (points[i, 2] - old[2]) * new[5] / old[5]
-            out[i, 3], owners[i] = points[i, 3] * gains[k], k
+            owners[i] = k
+            if intensity >= 0:
+                out[i, intensity] = points[i, intensity] * gains[k]
     return out, owners

@@ -45,9 +45,8 @@ def paste(
     clouds = [bank.points_of(index).copy() for index in chosen]
     for cloud, lift in zip(clouds, lifts, strict=True):
         cloud[:, 2] += lift
-    rows, inside = points_inside(points, added.geometry)
     kept = np.ones(len(points), bool)
-    kept[rows[inside.any(axis=0)]] = False
+    kept[points_inside(points, added.geometry).rows] = False
     return np.concatenate([points.compress(kept, axis=0), *clouds]), boxes + added
 
 

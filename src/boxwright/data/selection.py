@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from boxwright.data import Dataset, Frame
 from boxwright.data.clips import ClipsConfig
+from boxwright.errors import require
 from boxwright.geometry import Array, Boxes
 from boxwright.settings import Settings
 
@@ -16,13 +17,28 @@ class DataConfig(Settings, frozen=True):
     train_split: str = "train"
     val_split: str = "val"
     aliases: dict[str, str] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    point_fields: tuple[str, ...] = ()
     sweeps: Annotated[int, Meta(ge=1, le=100)] = 10
     drop_near: bool = False
     balance_classes: bool = False
     clips: ClipsConfig = ClipsConfig()
 
-    def points(self, frame: Frame) -> Array:
-        return frame.read_points(self.sweeps, self.drop_near)
+    def __post_init__(self) -> None:
+        fields = self.point_fields
+        require(
+            fields[:3] in ((), ("x", "y", "z"))
+            and len(set(fields)) == len(fields)
+            and all(name == name.casefold() for name in fields),
+            "data.point_fields starts with x, y and z, and names each once, in small letters",
+        )
+        require("age" not in fields[:-1], "data.point_fields has any age last")
+
+    def fields_of(self, dataset: Dataset) -> tuple[str, ...]:
+        """The point fields that are trained on."""
+        return self.point_fields or dataset.point_fields
+
+    def points(self, frame: Frame, fields: Sequence[str] = ()) -> Array:
+        return frame.read_points(self.sweeps, self.drop_near, fields or self.point_fields)
 
     def labels(self, boxes: Boxes, classes: Sequence[str], identities: bool = False) -> Boxes:
         """The boxes of these classes that a sensor saw, with only the fields that are learnt.

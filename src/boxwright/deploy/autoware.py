@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from boxwright.data.clouds import FIELDS
 from boxwright.deploy.graphs import to_onnx
 from boxwright.deploy.tensorrt import require_parsable
 from boxwright.engine.header import Header
@@ -94,6 +95,10 @@ def export_autoware(source: Path, out: Path, lidar_height: float = 0, force: boo
             f"{source}: Autoware's node needs {', '.join(faults)}. "
             "The recipe centerpoint-autoware fits it."
         )
+    require(
+        header.point_fields == FIELDS[: len(header.point_fields)],
+        f"{source}: takes {', '.join(header.point_fields)}, but the node gives {', '.join(FIELDS)}",
+    )
     assert isinstance(model, CenterPoint)
     for name in f"{ENCODER}.onnx", f"{HEAD}.onnx", PARAMETERS, REMAPPER:
         require(

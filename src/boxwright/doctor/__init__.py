@@ -12,13 +12,14 @@ from boxwright.data import Dataset, open_dataset
 from boxwright.data.simulator.kitti import simulate_kitti
 from boxwright.doctor import kernels, steps, system
 from boxwright.doctor.outcome import Outcome
-from boxwright.engine.devices import pick_device
+from boxwright.engine.devices import named_device, pick_device
 
 
 def examine(device: str | None = None) -> Iterator[tuple[str, Outcome]]:
     """Each check's name and outcome, as it ends. One that raises fails, and the rest go on."""
     yield from ((name, Outcome(text)) for name, text in system.versions().items())
-    yield "GPU", (gpu := system.gpu(device))
+    named_device(device or "cpu")
+    yield "GPU", (gpu := _attempt(partial(system.gpu, device)))
     target = torch.device("cpu") if gpu.failed else pick_device(device)
     yield "Device", system.runtime(target)
     yield "Kernels", system.kernels(target)

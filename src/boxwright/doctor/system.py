@@ -10,6 +10,7 @@ from boxwright.console import usable_cores
 from boxwright.doctor.outcome import Outcome
 from boxwright.engine import devices
 from boxwright.engine.replay import why_no_graphs
+from boxwright.errors import switch
 from boxwright.ops import probe
 
 _PACKAGES = (
@@ -20,6 +21,8 @@ _VARIABLES = "BOXWRIGHT_GRAPHS", "BOXWRIGHT_TRITON", "CUDA_VISIBLE_DEVICES", "OM
 
 
 def versions() -> dict[str, str]:
+    for name in _VARIABLES[:2]:
+        switch(name)
     toolkit = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
     packages = [f"{name} {found}" for name in _PACKAGES if (found := _version(name))]
     settings = [f"{name}={os.environ[name]}" for name in _VARIABLES if name in os.environ]
@@ -50,7 +53,7 @@ def gpu(named: str | None) -> Outcome:
 
 
 def runtime(device: torch.device) -> Outcome:
-    eager = why_no_graphs(device) if devices.is_gpu(device) else "there is no GPU"
+    eager = why_no_graphs(device) if devices.is_gpu(device) else "no GPU is in use"
     graphs = f"no CUDA graphs, since {eager}" if eager else "with CUDA graphs"
     return Outcome(f"{devices.describe(device, 'auto', chosen=True)}; {graphs}")
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from boxwright.data import Dataset, open_dataset
-from boxwright.data.intensity import intensity_scale
 from boxwright.data.listing import class_names
 from boxwright.engine.recipe import Recipe, changed_tree, load_recipe
 from boxwright.errors import require
@@ -35,6 +34,8 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[s
     frames = [boxes[boxes.learnable] for boxes in map(sample.boxes, range(len(sample)))]
     aliased = {name.casefold() for name in reading.get("aliases", ())}
     scored = getattr(dataset, "scored_classes", None)
+    fields = reading.get("point_fields") or dataset.point_fields
+    require(isinstance(fields, list | tuple), "data.point_fields is a list of names")
     found = [n for n in class_names(frames) if n.casefold() not in aliased and n in (scored or [n])]
     own = load_recipe(AUTO, [c for c in changes if c.startswith("model.groups")]).model.classes
     classes = own if "groups" in model else found
@@ -71,10 +72,7 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[s
         "model.groups": _groups(sizes),
         "model.point_range": np.r_[low, high].round(6).tolist(),
         "model.pillar_size": side,
-        "model.field_units": [
-            intensity_scale(dataset) if name == "intensity" else 0.25
-            for name in dataset.point_fields[3:]
-        ],
+        "model.field_units": [_unit(dataset, name) for name in fields[3:]],
         "model.velocity": any(np.isfinite(values).any() for values in moving),
         "model.encoder_channels": [width],
         "model.head_channels": width,
@@ -94,6 +92,17 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[s
     overridden = {change.partition("=")[0].strip() for change in changes}
     lines = [f"{key}={_toml(value)}" for key, value in chosen.items() if key not in overridden]
     return load_recipe(AUTO, [*lines, *changes]), lines
+
+
+def _unit(dataset: Dataset, field: str) -> float:
+    """The usual size of a point field."""
+    if field == "intensity":
+        return dataset.scans.format.intensity_scale or 1.0
+    if field == "age":
+        return 0.25
+    scans = (frame.read_points(1, fields=(*"xyz", field)) for frame in dataset.sample(8))
+    sizes = abs(np.concatenate([[0], *(points[:, 3] for points in scans)]))
+    return float(f"{np.quantile(sizes, 0.99):.2g}") or 1.0
 
 
 def _extent(dataset: Dataset, boxes: Array) -> tuple[Array, Array]:

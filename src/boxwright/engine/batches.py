@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from boxwright import limits
 from boxwright.data import Dataset, Frame
-from boxwright.engine.memory import explaining_shared_memory
+from boxwright.engine.memory import explaining_shared_memory, require_shared_memory
 from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.signals import leave_stops_to_parent
@@ -85,6 +85,8 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
 
     def stream(self, start: int, workers: int, pin: bool) -> Generator[Batch, None, None]:
         """The batches from step `start` to the end."""
+        if workers:
+            require_shared_memory()
         steps = range(start, len(self))
         options: Any = {"pin_memory": pin, "worker_init_fn": leave_stops_to_parent}
         for batch in DataLoader(self, None, sampler=steps, num_workers=workers, **options):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from boxwright.data import Dataset, Frame
+from boxwright.data.clock import LONGEST_GAP
 from boxwright.data.images import require_image
 from boxwright.engine.camera_inputs import framed, framing_of
 from boxwright.engine.detector import Detector
@@ -19,6 +20,8 @@ from boxwright.models.sparsedrive.config import SparseDriveConfig
 from boxwright.models.sparsedrive.memory import Memory
 from boxwright.models.sparsedrive.model import SparseDrive
 
+_LONGEST_FIRST_GAP = 30.0  # seconds: the milliseconds between frames at 30 Hz are more
+
 
 @dataclass(frozen=True)
 class StreamMemory:
@@ -26,6 +29,7 @@ class StreamMemory:
 
     queries: Memory
     frame: Frame  # only its scene, time and pose
+    in_seconds: bool = False  # whether a short gap has shown that of the stream's times
 
 
 class CameraDetector(Detector):
@@ -57,6 +61,14 @@ class CameraDetector(Detector):
         is reported at most once, only if it is probable enough, and with its track id.
         """
         require(isinstance(frame, Frame), "a camera model takes a Frame with cameras, not points")
+        require(isinstance(memory, StreamMemory | None), "memory is what the last step returned")
+        if memory and not memory.in_seconds:
+            gap = frame.motion_since(memory.frame)[1]
+            require(
+                not gap > _LONGEST_FIRST_GAP,
+                f"frame {frame.id} comes {gap:g} after the last; timestamps must be in seconds. "
+                "After a real pause, pass no memory",
+            )
         return self._step(frame, framed(frame, self._framing), memory, tracks)
 
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
@@ -90,12 +102,14 @@ class CameraDetector(Detector):
         outputs = self._outputs(*inputs)
         own, queries = outputs[4:9] if tracks else outputs[:4], outputs[9:]
         values, scores, labels, quality, *ids = (array[0] for array in self._fetched(own))
+        shown = labels >= 0
         boxes = Boxes(
-            *(values[:, :7], labels, self.classes, scores, values[:, 7:]),
-            track_ids=ids[0] if tracks else None,
-            quality=quality,
+            *(values[shown, :7], labels[shown], self.classes, scores[shown], values[shown, 7:]),
+            track_ids=ids[0][shown] if tracks else None,
+            quality=quality[shown],
         )
         place = Frame(
             frame.id, None, None, {}, frame.scene, frame.timestamp, frame.world_from_lidar
         )
-        return boxes[labels >= 0], StreamMemory(Memory(*queries), place)
+        in_seconds = bool(memory and (memory.in_seconds or abs(motion[1]) <= LONGEST_GAP))
+        return boxes, StreamMemory(Memory(*queries), place, in_seconds)

@@ -44,6 +44,12 @@ def find(run: RunFolder, header: Header, force: bool) -> tuple[Model, State] | N
         require(force, f"{error}. Use another --out, or --force to start again.")
         return None
     note(f"Continuing {run.path} from step {state['steps']}.")
+    before, now = (own.recipe.train for own in (saved, header))
+    if before.passes(now.process_batch) != now.passes(now.process_batch):
+        note(
+            f"train.micro_batch was {before.micro_batch} and is now {now.micro_batch}, so batch "
+            "norms see another number of frames at a time."
+        )
     return model, state
 
 

@@ -1,5 +1,6 @@
 """What every trained model offers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from boxwright.data import Dataset, Frame
 from boxwright.engine.devices import describe, pick_device, pick_dtype
 from boxwright.engine.graphs import Step
+from boxwright.engine.header import Header
 from boxwright.engine.memory import explaining_memory
 from boxwright.engine.networks import Exported
 from boxwright.engine.recipe import Precision
@@ -17,13 +19,12 @@ from boxwright.engine.replay import Replayed
 from boxwright.errors import require
 from boxwright.files import read_ahead
 from boxwright.geometry import Array, Boxes
-from boxwright.tracking import tracker_for
+from boxwright.tracking import Tracker
 
 M = TypeVar("M", bound=nn.Module)
 T = TypeVar("T")
 
 _READERS = 8  # threads, to keep up with a GPU
-_MEMORY_ADVICE = "Stop other programs that use it, or predict with --device cpu."
 
 
 class Detector(ABC):
@@ -32,6 +33,7 @@ class Detector(ABC):
     sensor: str  # "lidar" or "camera"
     point_fields: tuple[str, ...] = ()
     run: Step  # its network
+    header: Header | None = None  # of its file
     runtime: str  # its device and precision, in words
 
     def __init__(
@@ -39,6 +41,8 @@ class Detector(ABC):
     ) -> None:
         self.classes, self.device = classes, pick_device(device)
         self.dtype = pick_dtype(precision, self.device)
+        other = "use a smaller model" if self.device.type == "cpu" else "use --device cpu"
+        self._memory_advice = f"One frame is too much: stop other programs that use it, or {other}."
         self.runtime = describe(self.device, precision, chosen=device is not None)
 
     @abstractmethod
@@ -57,11 +61,11 @@ class Detector(ABC):
         if isinstance(model, Exported):
             self.run, self.runtime, self.device = model.run, model.runtime, torch.device("cpu")
             return
-        with explaining_memory(self.device, _MEMORY_ADVICE):
+        with explaining_memory(self.device, self._memory_advice):
             self.run = Replayed(network(model).to(self.device), self.device)
 
     def _outputs(self, *inputs: Tensor) -> Sequence[Tensor]:
-        with explaining_memory(self.device, _MEMORY_ADVICE):
+        with explaining_memory(self.device, self._memory_advice):
             return self.run(*inputs)
 
     def _fetched(self, tensors: Sequence[Tensor]) -> list[Array]:
@@ -73,7 +77,7 @@ class Detector(ABC):
 
     def _linked(self, found: Iterable[tuple[Frame, Boxes]], tracks: bool) -> Iterator[Boxes]:
         """The boxes, passed through a tracker if `tracks` are wanted."""
-        tracker = tracker_for(self.classes)
+        tracker = Tracker(longest_gap=math.inf)  # a dataset has checked its own clock
         for frame, boxes in found:
             if tracks:
                 require(
@@ -85,6 +89,8 @@ class Detector(ABC):
 
     def _read(self, dataset: Dataset, read: Callable[[Frame], T]) -> Iterator[tuple[Frame, T]]:
         """Each frame with what `read` makes of it, a few frames ahead of the caller."""
+
+        require(isinstance(dataset, Dataset), "detect_all takes a dataset; for frames, call detect")
 
         def both(index: int) -> tuple[Frame, T]:
             return (frame := dataset[index]), read(frame)

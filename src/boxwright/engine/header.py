@@ -8,6 +8,7 @@ from boxwright.engine.recipe import Recipe
 from boxwright.errors import InputError, require, require_format
 
 FORMAT = 3  # each adds recipe keys, whose defaults do what the format before did
+_SAME_IN_A_RUN = "classes", "point_fields", "seed", "frames", "first_stage"
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -23,24 +24,25 @@ class Header(_Versioned, frozen=True):
     first_stage: str = ""  # a digest of the model file that a second stage was trained on
     intensity_scale: float = 0.0  # the brightest return's value in training; 0 if not known
     total_batch: int = 0  # the frames in a step, over all processes; 0 for the recipe's batch size
+    scans: str = ""  # a digest of the training frames' sensor files, and of how they were read
+    trained_on: tuple[str, ...] | None = None  # those frames' fingerprints; None if not known
+    held_out: dict[str, str] = {}
 
     def differences(self, other: "Header") -> str:
         """In words, what makes these two runs and not one."""
         own, others = (
-            msgspec.structs.replace(
-                header,
-                format=0,
-                recipe=_in_one_pass(header.recipe),
-                intensity_scale=0,
-                total_batch=header.total_batch or header.recipe.train.batch_size,
-            )
+            {
+                "recipe": in_one_pass(header.recipe),
+                **{name: getattr(header, name) for name in _SAME_IN_A_RUN},
+                "total_batch": header.total_batch or header.recipe.train.batch_size,
+                "scans_or_images": header.scans if self.scans and other.scans else "",
+            }
             for header in (self, other)
         )
-        names = (n for n in self.__struct_fields__ if getattr(own, n) != getattr(others, n))
-        return " and ".join(names).replace("_", " ")
+        return " and ".join(name for name in own if own[name] != others[name]).replace("_", " ")
 
 
-def _in_one_pass(recipe: Recipe) -> Recipe:
+def in_one_pass(recipe: Recipe) -> Recipe:
     """A run that ran out of memory goes on in smaller passes."""
     train = msgspec.structs.replace(recipe.train, micro_batch=0)
     return msgspec.structs.replace(recipe, train=train)

@@ -1,6 +1,7 @@
 """A trained LiDAR model, ready to find boxes."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from torch.nn import functional
 
 from boxwright import limits
 from boxwright.data import Dataset, Frame
-from boxwright.data.intensity import intensity_factor
+from boxwright.data.intensity import Intensities
+from boxwright.data.scans import require_seconds
 from boxwright.data.selection import DataConfig
 from boxwright.engine import devices
 from boxwright.engine.detector import Detector
@@ -23,8 +25,23 @@ from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.centerpoint.voxels import rows_needed
+from boxwright.omissions import Reason, record
 
 _SPARE_VOXELS = 1.25  # times a scan's own, when the capacity grows
+
+_OUT_OF_RANGE = Reason(
+    "out-of-range",
+    "points lie outside the model's range, where nothing is found",
+    "Scans must be in metres, with the axes and the sensor's height that it was trained with.",
+    notable=0.6,
+    fatal=0.99,
+    as_share=True,
+)
+_NO_INTENSITY = Reason(
+    "no-intensity",
+    "scans have only zeros for the intensity that the model was trained with",
+    'It will find less. Train one with data.point_fields = ["x", "y", "z"].',
+)
 
 
 class LidarDetector(Detector):
@@ -46,8 +63,7 @@ class LidarDetector(Detector):
         self._flip = FlipTest(model.coder) if flip and isinstance(model, CenterPoint) else None
         self.intensity_scale, self._last_gain = intensity_scale, 1.0
         self._voxel_rows = [0] * len(config.voxels.channels)  # enough for every scan so far
-        timed = point_fields[-1] == "age"
-        self._use(model, lambda own: LidarNetwork(own, timed, self.dtype, self._flip))
+        self._use(model, lambda own: LidarNetwork(own, point_fields, self.dtype, self._flip))
 
     @torch.inference_mode()
     def detect(self, frame: Frame | Tensor | ArrayLike) -> Boxes:
@@ -56,9 +72,10 @@ class LidarDetector(Detector):
         A frame's sweeps are merged as they were in training. Points that are not finite or lie
         outside the model's range are left out. Intensity is brought to the model's scale.
         """
-        given = frame if isinstance(frame, Frame) else None
-        points = self._fields_of(frame) if isinstance(frame, Frame) else frame
+        frame = frame if isinstance(frame, Frame) else Frame("of bare points", frame)  # type: ignore[arg-type]
+        points: Any = self._points(frame)
         if not isinstance(points, Tensor):
+            require(points.dtype.kind in "fiu", f"frame {frame.id}: its points are not numbers")
             points = torch.from_numpy(np.array(points, np.float32))
         require(
             points.ndim == 2 and points.shape[1] == len(self.point_fields),
@@ -68,25 +85,27 @@ class LidarDetector(Detector):
         limits.require_within("the scan", len(points), limits.POINTS, "points")
         if points.is_cpu or not devices.is_gpu(self.device):
             points = points.cpu()
-            boxes, scores, labels = self._found(points, self._gain(_sample(points), given))
+            boxes, scores, labels = self._found(points, self._gain(_sample(points), frame))
         else:
             # Looking at the intensities first would wait for the GPU. They come with the results,
             # and if they need another gain than the last scan's, the step is repeated.
             points, guess = points.to(self.device), self._last_gain
             sample = _sample(points).to("cpu", non_blocking=True)
             boxes, scores, labels = self._found(points, guess)
-            self._last_gain = self._gain(sample, given)
-            if self._last_gain != guess:
+            if self._gain(sample, frame) != guess:
                 boxes, scores, labels = self._found(points, self._last_gain)
-        velocities = boxes[:, 7:] if boxes.shape[1] > 7 else None
         order = np.argsort(-scores, kind="stable")
-        return Boxes(boxes[:, :7], labels, self.classes, scores, velocities)[
-            order[labels[order] >= 0]
-        ]
+        order = order[labels[order] >= 0]
+        boxes, scores, labels = boxes[order], scores[order], labels[order]
+        velocities = boxes[:, 7:] if boxes.shape[1] > 7 else None
+        return Boxes(np.ascontiguousarray(boxes[:, :7]), labels, self.classes, scores, velocities)
 
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
-        read = self._read(dataset, self.data.points)  # a frame keeps the points that it has read
+        read = self._read(dataset, self._points)  # a frame keeps the points that it has read
         return self._linked(((frame, self.detect(frame)) for frame, _ in read), tracks)
+
+    def _points(self, frame: Frame) -> Array:
+        return self.data.points(frame, self.point_fields)
 
     def _found(self, points: Tensor, gain: float) -> list[Array]:
         """The network's boxes, scores and labels. Unless the voxels' capacity has to grow, the host
@@ -98,7 +117,8 @@ class LidarDetector(Detector):
             padding = 0, 0, 0, point_bucket(len(points)) - len(points)
             points = functional.pad(points, padding, value=torch.nan)
         if gain != 1:
-            points = torch.cat([points[:, :3], gain * points[:, 3:4], points[:, 4:]], 1)
+            points = points.clone()
+            points[:, self.point_fields.index("intensity")] *= gain
         batch = self._flip.views(points[None]) if self._flip else points[None]
         if not (fixed_shapes and self.config.voxels.height):
             return [values[0] for values in self._fetched(self._outputs(batch))]
@@ -109,31 +129,29 @@ class LidarDetector(Detector):
             *found, _ = self._fetched(self._outputs(batch, *capacity_inputs(self._voxel_rows)))
         return [values[0] for values in found]
 
-    def _gain(self, points: Tensor, frame: Frame | None) -> float:
-        """What brings the intensities to the model's scale, judged by those of these in range."""
-        if "intensity" not in self.point_fields:
-            return 1.0
-        sample = points.numpy()
-        low, high = np.reshape(self.config.point_range, (2, 3))
-        values = sample[((sample[:, :3] >= low) & (sample[:, :3] < high)).all(1), 3]
-        own, name = (frame.intensity_scale, f"frame {frame.id}") if frame else (None, "the scan")
-        return intensity_factor(values, own, self.intensity_scale, name)
+    def _gain(self, sample: Tensor, frame: Frame) -> float:
+        """Looks at a sample of the points, and returns what brings them to the model's scale.
 
-    def _fields_of(self, frame: Frame) -> Array:
-        """The frame's points with the model's fields. A single scan has an age of 0."""
-        points, fields = self.data.points(frame), frame.point_fields
-        if fields in ((), self.point_fields):
-            return points
-        missing = [name for name in self.point_fields if name not in (*fields, "age")]
-        require(
-            not missing,
-            f"frame {frame.id} has the point fields {', '.join(fields)}, but the model was "
-            f"trained with {', '.join(missing)} too",
-        )
-        ages = np.zeros(len(points), np.float32)
-        return np.column_stack(
-            [points[:, fields.index(n)] if n in fields else ages for n in self.point_fields]
-        )
+        A declared scale wins, and then the whole dataset's. Bare scans are a stream, whose gain
+        stands until one of them tells otherwise.
+        """
+        points, name, wanted = sample.numpy(), f"frame {frame.id}", self.intensity_scale
+        inside, placed = self.config.holds(points), np.isfinite(points[:, :3]).all(axis=1).sum()
+        record(_OUT_OF_RANGE, name, placed - inside.sum(), placed, [self.config.range_text])
+        if self.point_fields[-1] == "age" and (points[inside, -1] % 1).any():
+            require_seconds(points[inside, -1], name)  # whole numbers are rings, and count as 0
+        if "intensity" not in self.point_fields or not wanted:
+            return 1.0
+        if frame.intensity_scale:
+            self._last_gain = wanted / frame.intensity_scale
+        elif frame.intensities:
+            record(_NO_INTENSITY, name, not frame.intensities.top, 1)
+            self._last_gain = frame.intensities.gain(wanted, name)
+        elif (
+            seen := Intensities.of(points[inside, self.point_fields.index("intensity")])
+        ).are_telling:
+            self._last_gain = seen.gain(wanted, name)
+        return self._last_gain
 
     def check(self, dataset: Dataset, index: int) -> None:
         dataset.check_scans(index, self.data.sweeps)

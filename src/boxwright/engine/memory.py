@@ -1,5 +1,6 @@
 """Running out of memory, as a message that names the setting which mends it."""
 
+import multiprocessing
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +12,13 @@ from boxwright.errors import InputError
 
 # PyTorch's allocator has an exception of its own. CUDA's libraries and the CPU's allocator do not.
 _NO_MEMORY = re.compile(
-    "out of memory|ALLOC(ATION)?_FAILED|can't allocate memory|not enough memory"
+    "out of memory|ALLOC(ATION)?_FAILED|can't allocate memory|not enough memory|bad_alloc"
+    "|could not create a primitive$"
 )
 _NO_SHARED_MEMORY = re.compile("shared memory|unable to (write to|resize) file </torch")
+_SHARED_ADVICE = (
+    "Start it with --shm-size=8g or --ipc=host, or train with --workers 0, which needs none."
+)
 
 
 class OutOfMemoryError(InputError, torch.OutOfMemoryError):
@@ -21,8 +26,9 @@ class OutOfMemoryError(InputError, torch.OutOfMemoryError):
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    kinds = torch.OutOfMemoryError, MemoryError
-    return isinstance(error, kinds) or bool(_NO_MEMORY.search(str(error)))
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(str(error)):
+        return True
+    return isinstance(error.__cause__, Exception) and is_out_of_memory(error.__cause__)
 
 
 @contextmanager
@@ -60,6 +66,16 @@ def explaining_shared_memory() -> Iterator[None]:
             raise
         raise InputError(
             "the loader's processes ran out of shared memory (/dev/shm), of which a container has "
-            "64 MB by default. Start it with --shm-size=8g or --ipc=host, or train with "
-            "--workers 0, which needs none."
+            f"64 MB by default. {_SHARED_ADVICE}"
+        ) from None
+
+
+def require_shared_memory() -> None:
+    """Before a loader starts, whose queues fail with no word of why."""
+    try:
+        multiprocessing.Lock()
+    except OSError as error:
+        raise InputError(
+            f"the loader's processes cannot use shared memory (/dev/shm: {error.strerror}), as in "
+            f"some containers. {_SHARED_ADVICE}"
         ) from None

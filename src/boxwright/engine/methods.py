@@ -50,7 +50,7 @@ def starting_model(recipe: Recipe, dataset: Dataset, seed: int) -> Model:
     """The model before its first step, with pretrained weights and the dataset's priors."""
     config = recipe.model
     if isinstance(config, CenterPointConfig):
-        return empty_model(recipe, dataset.point_fields)
+        return empty_model(recipe, recipe.data.fields_of(dataset))
     if isinstance(config, SmokeConfig):
         smoke = Smoke(config, pretrained=True)
         smoke.coder = fitted_coder(config, *labels_in_view(dataset, recipe))
@@ -89,7 +89,7 @@ def network_for(
     model: Model, point_fields: tuple[str, ...], dtype: torch.dtype
 ) -> LidarNetwork | MonoNetwork | CameraNetwork:
     if isinstance(model, CenterPoint):
-        return LidarNetwork(model, point_fields[-1] == "age", dtype)
+        return LidarNetwork(model, point_fields, dtype)
     return MonoNetwork(model, dtype) if isinstance(model, Smoke) else CameraNetwork(model, dtype)
 
 
@@ -105,9 +105,13 @@ def detector_for(
         not flip or isinstance(model, CenterPoint),
         "the flip test is for a CenterPoint that has not been exported",
     )
+    detector: Detector
     if isinstance(config, CenterPointConfig):
         options = header.recipe.data, flip, header.intensity_scale
-        return LidarDetector(config, own, header.point_fields, device, precision, *options)
-    if isinstance(config, SmokeConfig):
-        return MonoDetector(config, own, device, precision)
-    return CameraDetector(config, own, device, precision)
+        detector = LidarDetector(config, own, header.point_fields, device, precision, *options)
+    elif isinstance(config, SmokeConfig):
+        detector = MonoDetector(config, own, device, precision)
+    else:
+        detector = CameraDetector(config, own, device, precision)
+    detector.header = header
+    return detector

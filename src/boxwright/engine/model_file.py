@@ -51,7 +51,8 @@ def read_model(path: Path) -> tuple[Header, Model, dict[str, Tensor]]:
     header = read_header(path, text)
     extra = [name for name in tensors if name.startswith(_OPTIMISER)]
     optimiser = {name.removeprefix(_OPTIMISER): tensors.pop(name) for name in extra}
-    model = empty_model(header.recipe, header.point_fields)
+    with torch.random.fork_rng(devices=[]):  # which starting weights are drawn from
+        model = empty_model(header.recipe, header.point_fields)
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
@@ -80,6 +81,7 @@ def load(
 
     With `flip`, CenterPoint also looks at each scan mirrored, and averages what it sees.
     """
+    require(isinstance(path, str | PathLike), f"a model is given by its path, not {path!r:.60}")
     file = model_path(path)
     exported = file.suffix in (".onnx", *ENGINE_SUFFIXES)
     header, model = _read_exported(file, device) if exported else read_model(file)[:2]

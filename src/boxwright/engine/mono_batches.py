@@ -9,11 +9,26 @@ from boxwright.data import Dataset, Frame
 from boxwright.data.images import random_tint
 from boxwright.engine.batches import Batch, ShuffledBatches, padded_boxes
 from boxwright.engine.camera_inputs import standardising
-from boxwright.engine.mono_inputs import camera_of, in_cells, view_from_image, viewed
+from boxwright.engine.mono_inputs import (
+    camera_of,
+    in_cells,
+    upright_in,
+    upright_in_lidar,
+    view_from_image,
+    viewed,
+)
 from boxwright.engine.recipe import Recipe
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes, mirrored_boxes, mirrored_projection
 from boxwright.models.smoke.config import SmokeConfig
+from boxwright.omissions import Reason, accounted, record
+
+_OUT_OF_VIEW = Reason(
+    "out-of-view",
+    "labels are left out, since their centre is outside the image",
+    "If the camera does see them, check its calibration.",
+    notable=0.3,
+)
 
 
 class MonoBatches(ShuffledBatches):
@@ -53,18 +68,21 @@ def _labels(frame: Frame, recipe: Recipe) -> tuple[Array, Array]:
     """Camera boxes and their classes."""
     assert isinstance(recipe.model, SmokeConfig) and frame.boxes is not None
     boxes = recipe.data.labels(frame.boxes, recipe.model.classes)
-    return camera_of(frame, recipe.model)[0].boxes_to_camera(boxes.geometry), boxes.labels
+    return upright_in(camera_of(frame, recipe.model)[0], boxes.geometry), boxes.labels
 
 
 def labels_in_view(dataset: Dataset, recipe: Recipe) -> tuple[Array, Array, Array]:
     """The camera boxes whose centre is in the image, their classes, and focal lengths in cells."""
-    config, rows = recipe.model, []
+    config, rows, total = recipe.model, [], 0
     assert isinstance(config, SmokeConfig)
     for frame in dataset:
         (camera, _), (boxes, labels) = camera_of(frame, config), _labels(frame, recipe)
-        seen = camera.sees(camera.boxes_from_camera(boxes)) & (boxes[:, 2] > 0)
+        total += len(boxes)
+        seen = camera.sees(upright_in_lidar(camera, boxes)) & (boxes[:, 2] > 0)
         focal = in_cells(view_from_image(camera, config) @ camera.image_from_cam, config)[1, 1]
         rows.append((boxes[seen], labels[seen], np.full(seen.sum(), focal)))
     boxes, labels, focal_lengths = map(np.concatenate, zip(*rows, strict=True))
     require(len(boxes), f"{dataset.folder}: no training label is in the camera's view")
+    with accounted():
+        record(_OUT_OF_VIEW, dataset.split, total - len(boxes), total, [f"split {dataset.split}"])
     return boxes, labels, focal_lengths

@@ -8,7 +8,13 @@ import torch
 from boxwright.data import Dataset, Frame
 from boxwright.data.images import require_image
 from boxwright.engine.detector import Detector
-from boxwright.engine.mono_inputs import camera_of, in_cells, view_from_image, viewed
+from boxwright.engine.mono_inputs import (
+    camera_of,
+    in_cells,
+    upright_in_lidar,
+    view_from_image,
+    viewed,
+)
 from boxwright.engine.networks import Exported, MonoNetwork
 from boxwright.engine.recipe import Precision
 from boxwright.errors import require
@@ -52,5 +58,5 @@ class MonoDetector(Detector):
         found = self._outputs(*(torch.from_numpy(values[None]) for values in inputs))
         boxes, scores, labels = (values[0] for values in self._fetched(found))
         shown, (camera, _) = labels >= 0, camera_of(frame, self.config)
-        geometry = camera.boxes_from_camera(boxes[shown].astype(np.float64))
+        geometry = upright_in_lidar(camera, boxes[shown].astype(np.float64))
         return Boxes(geometry, labels[shown], self.classes, scores[shown])

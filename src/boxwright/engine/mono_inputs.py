@@ -5,7 +5,7 @@ import numpy as np
 from boxwright.data import Frame
 from boxwright.data.images import warped
 from boxwright.errors import require
-from boxwright.geometry import Array, Camera
+from boxwright.geometry import Array, Camera, transform_points
 from boxwright.models.smoke.config import SmokeConfig
 
 
@@ -27,7 +27,30 @@ def camera_of(frame: Frame, config: SmokeConfig) -> tuple[Camera, str]:
         f"{label}: the calibration's centre, at column {matrix[0, 2]:.0f}, does not fit an image "
         f"{camera.size[0]} wide. If the image was resized, scale the calibration with it",
     )
+    require(
+        abs(np.linalg.det(camera.cam_from_lidar[[0, 2], :2])) > 0.05,
+        f"{label}: its calibration has it looking straight up or down, or lying on its side. "
+        "cam_from_lidar must start from a frame whose z is up",
+    )
     return camera, label
+
+
+def upright_in(camera: Camera, boxes: Array) -> Array:
+    """(N, 7) LiDAR-frame boxes -> the camera boxes that SMOKE learns.
+
+    They keep their middle, which is the key point, and stand along the camera's own y.
+    """
+    position = transform_points(camera.cam_from_lidar, boxes[:, :3]) + boxes[:, 5:6] * [0, 0.5, 0]
+    x, z = camera.cam_from_lidar[[0, 2], :2] @ [np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]
+    return np.column_stack([position, boxes[:, [3, 5, 4]], np.arctan2(-z, x)])
+
+
+def upright_in_lidar(camera: Camera, boxes: Array) -> Array:
+    """The exact inverse of `upright_in`."""
+    middles, facing = boxes[:, :3] - boxes[:, 4:5] * [0, 0.5, 0], boxes[:, 6]
+    centres = transform_points(np.linalg.inv(camera.cam_from_lidar), middles)
+    x, y = np.linalg.inv(camera.cam_from_lidar[[0, 2], :2]) @ [np.cos(facing), -np.sin(facing)]
+    return np.column_stack([centres, boxes[:, [3, 5, 4]], np.arctan2(y, x)])
 
 
 def view_from_image(

@@ -31,11 +31,15 @@ class LidarNetwork(nn.Module):
     inputs, outputs = ("points",), _FOUND
 
     def __init__(
-        self, model: CenterPoint, timed: bool, dtype: torch.dtype, flip: FlipTest | None = None
+        self,
+        model: CenterPoint,
+        fields: Sequence[str],
+        dtype: torch.dtype,
+        flip: FlipTest | None = None,
     ) -> None:
-        """With `timed`, a point's last field is its age."""
         super().__init__()
-        self.model, self.timed, self.dtype, self.flip = frozen(model, dtype), timed, dtype, flip
+        self.model, self.dtype, self.flip = frozen(model, dtype), dtype, flip
+        self.timed = fields[-1] == "age"
 
     def forward(self, points: Tensor, *capacity: Tensor) -> Sequence[Tensor]:
         """With `capacity_inputs`, a further last output says whether they sufficed."""

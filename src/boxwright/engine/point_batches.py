@@ -59,7 +59,7 @@ class PointBatches(ShuffledBatches):
     ) -> None:
         """With `fixed_shapes`, the loader counts any voxels, and a batch ends with its capacity."""
         super().__init__(dataset, recipe, seed, ranks)
-        self.fixed_shapes = fixed_shapes
+        self.fixed_shapes, self.fields = fixed_shapes, recipe.data.fields_of(dataset)
         classes = recipe.model.classes
         self.quotas = [recipe.augment.paste.get(name, 0) for name in classes]
         self.bank = ObjectBank(dataset, classes, recipe.data) if any(self.quotas) else None
@@ -81,5 +81,5 @@ class PointBatches(ShuffledBatches):
         if self.bank and epoch < recipe.augment.paste_until * recipe.train.epochs:
             obstacles, on_ground = frame.boxes.geometry, recipe.augment.paste_on_ground
             points, boxes = paste(points, boxes, obstacles, self.bank, self.quotas, rng, on_ground)
-        points, boxes = vary_objects(points, boxes, recipe.augment.objects, rng)
+        points, boxes = vary_objects(points, boxes, recipe.augment.objects, rng, self.fields)
         return move_scene(points, boxes, recipe.augment, rng)

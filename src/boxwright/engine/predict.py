@@ -1,117 +1,153 @@
 """Running a detector over a dataset or loose scans, and writing what it finds."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from boxwright.console import note, progress
-from boxwright.data import Frame, layout_of, open_dataset
-from boxwright.data.clouds import SUFFIXES, count_columns, read_cloud, usual_columns
+from boxwright.data import Dataset, open_dataset
 from boxwright.data.folder.rows import result_rows
-from boxwright.data.kitti.convert import rows_from_boxes
 from boxwright.data.kitti.dataset import KittiDataset
+from boxwright.data.loose import LooseScans
 from boxwright.data.nuscenes.dataset import NuScenesDataset
-from boxwright.data.nuscenes.results import (
-    as_submitted,
-    require_replaceable,
-    sensors_used,
-    write_submission,
-)
-from boxwright.data.result_files import write_results
+from boxwright.data.nuscenes.results import as_submitted, sensors_used, write_submission
+from boxwright.data.provenance import as_trained, some_fingerprints
 from boxwright.engine.detector import Detector
-from boxwright.engine.lidar_detector import LidarDetector
 from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.sharing import detect_shared, shared
 from boxwright.errors import InputError, require
-from boxwright.files import files_in
+from boxwright.files import checksum, fingerprint
+from boxwright.geometry import Boxes
+from boxwright.omissions import Ledger
+from boxwright.outputs import Origin, Output
 
 
-def predict(
-    detector: Detector,
-    source: Path,
-    out: Path,
-    split: str | None = None,
-    force: bool = False,
-    tracks: bool = False,
-    partial: bool = False,
-    ranks: Ranks = ALONE,
-) -> int:
-    """Write what the detector finds to `out`, and return the number of frames.
+@dataclass(frozen=True)
+class Prediction:
+    """One run of `predict`. Nothing is written unless every frame could be read."""
 
-    A dataset gets its official result format. Loose scans have no calibration, so each gets a
-    file with rows of `x y z length width height yaw class score` in its own frame. For a single
-    scan, `out` may be the `.txt` file itself. Nothing is written unless every frame could be read.
-    """
-    require(source.exists(), f"{source}: no such file or folder")
-    texts: Iterable[str]
-    if layout_of(source):
-        dataset = open_dataset(source, split)
-        require(len(dataset), f"{source}: split {dataset.split!r} has no frames")
-        dataset = (dataset.present(detector.sensor) or dataset) if partial else dataset
-        for index in range(len(dataset)) if detector.sensor == "camera" else ():
-            detector.check(dataset, index)
-        if isinstance(dataset, NuScenesDataset):
-            require_replaceable(out, "tracks" if tracks else "detections", force)
-            _check_classes(detector, dataset)
-        note(f"Predicting on {detector.runtime}.")
-        found = progress(
-            detect_shared(detector, dataset, ranks, tracks), "Predicting", len(dataset)
+    detector: Detector
+    model: Path  # its file
+    out: Path
+    force: bool = False
+    tracks: bool = False
+    ranks: Ranks = ALONE
+
+    def of_dataset(self, source: Path, split: str | None = None, partial: bool = False) -> int:
+        """Write the dataset's official result format, and return the number of frames."""
+        detector = self.detector
+        with Ledger() as ledger:
+            dataset = self._split(source, split)
+            dataset = (dataset.present(detector.sensor) or dataset) if partial else dataset
+            for index in range(len(dataset)) if detector.sensor == "camera" else ():
+                detector.check(dataset, index)
+            output = self._output_for(dataset) if self.ranks.first else None
+            note(f"Predicting on {detector.runtime}.")
+            found = detect_shared(detector, dataset, self.ranks, self.tracks)
+            if output:
+                with output.writing() as paths:
+                    self._write(dataset, progress(found, "Predicting", len(dataset)), paths)
+                    ledger.settle()
+        return len(dataset)
+
+    def of_scans(
+        self, source: Path, columns: Sequence[str] = (), intensity_scale: float | None = None
+    ) -> int:
+        """Loose scans have no calibration, so each gets a file of plain rows in its own frame.
+
+        For a single scan, `out` may be the `.txt` file itself.
+        """
+        if self.tracks or self.detector.sensor != "lidar":
+            needs = "tracking needs" if self.tracks else "a camera model needs for its calibration"
+            raise InputError(f"{source}: is not a dataset, which {needs}")
+        with Ledger() as ledger:
+            scans, ranks = LooseScans(source, columns, intensity_scale), self.ranks
+            ids, count = [path.stem for path in scans.paths], len(scans.paths)
+            require(len(set(ids)) == count, f"{source}: two of its scans have the same name")
+            single = source.is_file() and self.out.suffix.lower() == ".txt"
+            names = None if single else [f"{name}.txt" for name in ids]
+            origin = self.origin(scans.folder, "", ids, list(map(fingerprint, scans.paths)))
+            output = Output(self.out, names, origin, self.force) if ranks.first else None
+            own = scans.paths[
+                count * ranks.own // ranks.count : count * (ranks.own + 1) // ranks.count
+            ]
+            frames = map(scans.frame, progress(own, "Predicting"))
+            note(f"Predicting on {self.detector.runtime}.")
+            found = map(self.detector.detect, frames)
+            texts = shared((result_rows(replace(boxes, velocities=None)) for boxes in found), ranks)
+            if output:
+                with output.writing() as paths:
+                    _write_texts(paths, texts)
+                    ledger.settle()
+        return count
+
+    def origin(
+        self,
+        folder: Path,
+        split: str,
+        ids: Sequence[str],
+        fingerprints: Sequence[str],
+        held_out: Sequence[str] = (),
+    ) -> Origin:
+        header, trained_on = self.detector.header, None
+        if header and header.trained_on is not None:
+            seen = set(header.trained_on)
+            trained_on = tuple(n for n, own in zip(ids, fingerprints, strict=True) if own in seen)
+        return Origin(
+            command="predict",
+            kind="tracks" if self.tracks else "detections",
+            model=str(self.model.resolve()),
+            model_checksum=checksum(self.model),
+            dataset=str(folder.resolve()),
+            split=split,
+            sensor=self.detector.sensor,
+            fingerprints=some_fingerprints(ids, fingerprints),
+            trained_on=trained_on,
+            held_out=tuple(held_out),
         )
-        if not ranks.first:
-            return len(dataset)
+
+    def _split(self, source: Path, split: str | None) -> Dataset:
+        dataset, header = open_dataset(source, split), self.detector.header
+        require(len(dataset), f"{source}: split {dataset.split!r} has no frames")
+        require(
+            not (self.tracks and dataset.layout == "kitti"),
+            f"{source}: has no scenes or timestamps, which tracking needs",
+        )
+        if header and header.held_out and dataset.chosen_val:
+            # Another dataset may have the same ids.
+            earlier = open_dataset(source, "val").holding_out(header.held_out)
+            now = zip(earlier.ids, earlier.fingerprints(self.detector.sensor), strict=True)
+            if any(own and header.held_out.get(name) == own for name, own in now):
+                return as_trained(dataset, list(header.held_out))
+        return dataset
+
+    def _output_for(self, dataset: Dataset) -> Output:
+        names = [f"{name}.txt" for name in dataset.ids]
+        if is_submission := isinstance(dataset, NuScenesDataset):
+            require(
+                not self.out.is_dir(), f"{self.out}: is a folder; these results are one JSON file"
+            )
+            scored = {name.casefold() for name in dataset.scored_classes}
+            require(
+                any(name.casefold() in scored for name in self.detector.classes),
+                f"{dataset.folder}: has none of the model's classes "
+                f"({', '.join(self.detector.classes)})",
+            )
+        frames = dataset.ids, dataset.fingerprints(self.detector.sensor)
+        origin = self.origin(dataset.folder, dataset.split, *frames, dataset.chosen_val)
+        guarded = dataset.label_folders()
+        return Output(self.out, None if is_submission else names, origin, self.force, guarded)
+
+    def _write(self, dataset: Dataset, found: Iterable[Boxes], paths: Sequence[Path]) -> None:
         if isinstance(dataset, NuScenesDataset):
             frames = (as_submitted(dataset, index, boxes) for index, boxes in enumerate(found))
-            write_submission(out, dataset.ids, frames, sensors_used(detector.sensor))
-            return len(dataset)
-        paths = [out / f"{name}.txt" for name in dataset.ids]
-        if isinstance(dataset, KittiDataset):
-            require(not tracks, f"{source}: has no scenes or timestamps, which tracking needs")
-            texts = (rows_from_boxes(b, dataset.camera(i)).text() for i, b in enumerate(found))
+            write_submission(paths[0], dataset.ids, frames, sensors_used(self.detector.sensor))
+        elif isinstance(dataset, KittiDataset):
+            _write_texts(paths, (dataset.result_rows(k, own).text() for k, own in enumerate(found)))
         else:
-            texts = map(result_rows, found)
-    else:
-        if tracks or not isinstance(detector, LidarDetector):
-            needs = "tracking needs" if tracks else "a camera model needs for its calibration"
-            raise InputError(f"{source}: is not a dataset, which {needs}")
-        require(split is None, f"{source}: is not a dataset, so it has no split {split!r}")
-        scans = (
-            [p for p in files_in(source, "") if p.suffix.lower() in SUFFIXES]
-            if source.is_dir()
-            else [source]
-        )
-        require(scans, f"{source}: is not a dataset and holds no scans ({', '.join(SUFFIXES)})")
-        single = source.is_file() and out.suffix == ".txt"
-        paths = [out if single else out / f"{scan.stem}.txt" for scan in scans]
-        require(len(set(paths)) == len(paths), f"{source}: two of its scans have the same name")
-        own = scans[
-            len(scans) * ranks.own // ranks.count : len(scans) * (ranks.own + 1) // ranks.count
-        ]
-        note(f"Predicting on {detector.runtime}.")
-        found = (detector.detect(_loose(scan, detector)) for scan in progress(own, "Predicting"))
-        texts = shared((result_rows(replace(boxes, velocities=None)) for boxes in found), ranks)
-    if ranks.first:
-        write_results(paths, texts, force)
-    return len(paths)
+            _write_texts(paths, map(result_rows, found))
 
 
-def _check_classes(detector: Detector, dataset: NuScenesDataset) -> None:
-    scored = {name.casefold() for name in dataset.scored_classes}
-    others = [name for name in detector.classes if name.casefold() not in scored]
-    require(
-        len(others) < len(detector.classes),
-        f"{dataset.folder}: has none of the model's classes ({', '.join(others)})",
-    )
-    if others:
-        note(f"Leaving out {', '.join(others)}: a submission for this dataset has no such class.")
-
-
-def _loose(path: Path, detector: LidarDetector) -> Frame:
-    """A .bin file has the model's fields, unless its values clearly show other columns."""
-    columns: Sequence[str] = ()
-    if path.suffix.lower() == ".bin":
-        count = count_columns(path) or len(detector.point_fields)
-        columns = (
-            detector.point_fields if count == len(detector.point_fields) else usual_columns(count)
-        )
-    points, fields = read_cloud(path, columns)
-    return Frame(path.name, points, point_fields=fields)
+def _write_texts(paths: Sequence[Path], texts: Iterable[str]) -> None:
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text, encoding="utf-8")

@@ -28,7 +28,13 @@ _BUILT_IN = Path(__file__).with_name("builtin")
 # The keys that only some detectors use. Setting one for another is an error, not a silent no-op.
 _USED_BY = {
     **dict.fromkeys(
-        ("augment.paste", "augment.objects", "train.offset_decay", "train.heat_until"),
+        (
+            "augment.paste",
+            "augment.objects",
+            "data.point_fields",
+            "train.offset_decay",
+            "train.heat_until",
+        ),
         ("centerpoint",),
     ),
     **dict.fromkeys(

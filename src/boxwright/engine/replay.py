@@ -12,19 +12,17 @@ from boxwright.console import first_line, note
 from boxwright.engine import devices
 from boxwright.engine.graphs import Graph, Step
 from boxwright.engine.snapshots import Snapshot, allowances, mismatches
-from boxwright.errors import require
+from boxwright.errors import switch
 from boxwright.ops import probe
 
 
 def why_no_graphs(device: torch.device) -> str:
     """Why this GPU's steps are not to be captured, or "" if they are."""
-    switch = os.environ.get("BOXWRIGHT_GRAPHS", "")
-    require(switch in ("", "0", "1"), f"BOXWRIGHT_GRAPHS is {switch!r}: expected 0 or 1")
-    if switch == "0":
+    if (wanted := switch("BOXWRIGHT_GRAPHS")) is False:
         return "BOXWRIGHT_GRAPHS is 0"
     if probe.triton_problem(device):
         return "the kernels run on the host"
-    if not switch and distributed.is_available() and distributed.is_initialized():
+    if not wanted and distributed.is_available() and distributed.is_initialized():
         return "they are untried with several GPUs (BOXWRIGHT_GRAPHS=1 switches them on)"
     return ""
 

@@ -3,10 +3,9 @@
 import hashlib
 from pathlib import Path
 
-from boxwright import checks, limits
+from boxwright import checks
 from boxwright.console import note
 from boxwright.data import Dataset, open_dataset
-from boxwright.data.folder.dataset import FolderDataset
 from boxwright.engine.recipe import Recipe
 from boxwright.errors import require
 
@@ -15,20 +14,10 @@ _CHECKED_FRAMES = 64
 
 def training_split(data: Path, recipe: Recipe) -> Dataset:
     """The frames of the training split that can be trained on."""
-    dataset, classes = open_dataset(data, recipe.data.train_split), recipe.model.classes
+    dataset = open_dataset(data, recipe.data.train_split)
     require(len(dataset), f"{data}: split {dataset.split!r} has no frames")
     dataset = dataset.trainable()
-    dataset = dataset.present(recipe.sensor) or dataset  # with no file at all, a read names one
-    learnt = False
-    for index in range(len(dataset)):
-        boxes = dataset.boxes(index)
-        limits.require_within(dataset.label_source(index), len(boxes), limits.LABELS, "labels")
-        learnt = learnt or bool(recipe.data.labels(boxes, classes))
-    require(
-        learnt,
-        f"{data}: no training label is of one of the model's classes ({', '.join(classes)})",
-    )
-    return dataset
+    return dataset.present(recipe.sensor) or dataset  # with no file at all, a read names one
 
 
 def require_sound(dataset: Dataset, recipe: Recipe) -> None:
@@ -45,6 +34,18 @@ def frames_digest(dataset: Dataset) -> str:
     return hashlib.sha256(repr(labelled).encode()).hexdigest()
 
 
+def scans_digest(dataset: Dataset, recipe: Recipe, fingerprints: list[str]) -> str:
+    """Changes with the sensor files, with how they are read, and with the calibration."""
+    reading = dataset.scans.format if recipe.sensor == "lidar" else None
+    declared = reading and (reading.columns, reading.declared_scale)
+    places = [boxes.geometry.round(2).tolist() for boxes in map(dataset.boxes, _some(dataset))]
+    return hashlib.sha256(repr((fingerprints, declared, places)).encode()).hexdigest()[:16]
+
+
+def _some(dataset: Dataset) -> range:
+    return range(0, len(dataset), len(dataset) // _CHECKED_FRAMES + 1)
+
+
 def validation_split(data: Path, recipe: Recipe, training: Dataset) -> Dataset | None:
     """The validation split, or None, with a note, if there is nothing to validate on."""
     name = recipe.data.val_split
@@ -56,7 +57,7 @@ def validation_split(data: Path, recipe: Recipe, training: Dataset) -> Dataset |
         )
         return None
     dataset = open_dataset(data, name).present(recipe.sensor)
-    if isinstance(dataset, FolderDataset) and not dataset.split_file(name).is_file():
+    if name == "val" and dataset.chosen_val:
         note(f"Holding out the last {len(dataset)} frames. To choose others, {dataset.split_hint}.")
     if not len(dataset):
         note(f"Split {name!r} has no frames, so validation is skipped.")

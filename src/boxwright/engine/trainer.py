@@ -9,9 +9,9 @@ import torch
 
 from boxwright.console import note, usable_cores
 from boxwright.data import Dataset
-from boxwright.data.intensity import intensity_scale
 from boxwright.engine import checkpoints
 from boxwright.engine.checkpoints import State
+from boxwright.engine.coverage import count_labels, count_points
 from boxwright.engine.devices import describe, pick_device, pick_dtype
 from boxwright.engine.first_stage import read_first_stage
 from boxwright.engine.header import FORMAT, Header
@@ -21,11 +21,17 @@ from boxwright.engine.methods import batches_for, empty_model, objective_for, st
 from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.run_folder import RunFolder
-from boxwright.engine.splits import frames_digest, require_sound, training_split, validation_split
+from boxwright.engine.splits import (
+    frames_digest,
+    require_sound,
+    scans_digest,
+    training_split,
+    validation_split,
+)
 from boxwright.engine.step import TrainStep
 from boxwright.errors import require
-from boxwright.files import replacing
 from boxwright.metrics import Results
+from boxwright.omissions import Ledger, accounted
 
 
 def train(
@@ -52,15 +58,18 @@ def train(
     run, target = RunFolder(out), pick_device(device)
     dtype = pick_dtype(recipe.train.precision, target)
     run.require_unfinished(force)
-    dataset = training_split(data, recipe)
-    if checked and ranks.first:
-        require_sound(dataset, recipe)
-    validation = validation_split(data, recipe, dataset)
-    fields = dataset.point_fields if recipe.sensor == "lidar" else ()
-    given, start = read_first_stage(first_stage, recipe, fields)
-    origin = seed, frames_digest(dataset), start, intensity_scale(dataset) if fields else 0.0
-    total = recipe.train.process_batch * ranks.count
-    header = Header(FORMAT, recipe, recipe.model.classes, fields, *origin, total)
+    if ranks.first:
+        run.require_own_files(recipe, force)
+    with accounted(strict=checked):
+        dataset = training_split(data, recipe)
+        count_labels(dataset, recipe)
+        if checked and ranks.first:
+            require_sound(dataset, recipe)
+        count_points(dataset, recipe)
+        validation = validation_split(data, recipe, dataset)
+        fields = recipe.data.fields_of(dataset) if recipe.sensor == "lidar" else ()
+        given, start = read_first_stage(first_stage, recipe, fields)
+        header = _header(recipe, dataset, validation, fields, seed, start, ranks)
     changed = header.differences(ranks.from_first(lambda: header))
     require(not changed, f"process {ranks.own} differs from the first in its {changed}")
 
@@ -68,6 +77,7 @@ def train(
         run.claimed() if ranks.first else nullcontext(),
         explaining_memory(target, training_advice(recipe.train)),
         explaining_shared_memory(),
+        Ledger(),  # what the steps leave out has been counted above
     ):
         weights, state = ranks.from_first(lambda: _start(run, header, dataset, given, force))
         with torch.random.fork_rng(devices=[]):
@@ -80,8 +90,7 @@ def train(
         loop = Loop(run, header, batches, validation, model, step, target, ranks)
         if ranks.first:
             loop.rehearse_validation()
-            with replacing(run.recipe) as scratch:
-                scratch.write_text(recipe.toml(), encoding="utf-8")
+            run.write_recipe(recipe)
         if workers is None:
             # On a CPU the step wants every core, and loading is a small part of it.
             workers = _loaders() if target.type == "cuda" else 0
@@ -91,6 +100,34 @@ def train(
             report(results)
             run.checkpoint.unlink(missing_ok=True)
         return results
+
+
+def _header(
+    recipe: Recipe,
+    dataset: Dataset,
+    validation: Dataset | None,
+    fields: tuple[str, ...],
+    seed: int,
+    first_stage: str,
+    ranks: Ranks,
+) -> Header:
+    fingerprints, held_out = dataset.fingerprints(recipe.sensor), {}
+    if validation and validation.split == "val" and validation.chosen_val:
+        held_out = dict(zip(validation.ids, validation.fingerprints(recipe.sensor), strict=True))
+    return Header(
+        format=FORMAT,
+        recipe=recipe,
+        classes=recipe.model.classes,
+        point_fields=fields,
+        seed=seed,
+        frames=frames_digest(dataset),
+        first_stage=first_stage,
+        intensity_scale=dataset.scans.format.intensity_scale if "intensity" in fields else 0.0,
+        total_batch=recipe.train.process_batch * ranks.count,
+        scans=scans_digest(dataset, recipe, fingerprints),
+        trained_on=tuple(sorted(set(fingerprints) - {""})),
+        held_out=held_out,
+    )
 
 
 def _start(

@@ -5,6 +5,9 @@ from boxwright.geometry.camera import Camera, mirrored_boxes, mirrored_projectio
 from boxwright.geometry.grid import Grid
 from boxwright.geometry.transforms import (
     Array,
+    as_array,
+    as_pose,
+    chosen_rows,
     pose_matrices,
     quaternion_yaws,
     rotation_matrices,
@@ -19,6 +22,9 @@ __all__ = [
     "Boxes",
     "Camera",
     "Grid",
+    "as_array",
+    "as_pose",
+    "chosen_rows",
     "corners",
     "mirrored_boxes",
     "mirrored_projection",

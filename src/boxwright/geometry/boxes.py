@@ -10,7 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from boxwright.geometry.transforms import Array, transform_points
+from boxwright.errors import InputError, require
+from boxwright.geometry.transforms import Array, as_array, as_pose, chosen_rows, transform_points
 
 # The bottom face counter-clockwise from the front left, then the top face likewise.
 _CORNER_SIGNS = np.array(
@@ -20,6 +21,10 @@ BOX_EDGES = np.array(
     [(i + face, (i + 1) % 4 + face) for face in (0, 4) for i in range(4)]
     + [(i, i + 4) for i in range(4)]
 )
+
+
+_COLUMNS = {"geometry": (7,), "velocities": (2,), "quality": (2,)}
+_WHOLE, _TEXTS = ("labels", "track_ids"), ("attributes", "visibility")
 
 
 def wrap_angle(angle: Array) -> Array:
@@ -40,6 +45,7 @@ class Boxes:
     """N boxes with their classes. Indexing selects from every field at once.
 
     `np.asarray(boxes)` is `geometry`, so the record can be passed to `boxwright.ops` as it is.
+    Lists and tensors become arrays.
     """
 
     geometry: Array  # (N, 7)
@@ -55,11 +61,17 @@ class Boxes:
     radar_points: Array | None = None  # (N,) likewise
 
     def __post_init__(self) -> None:
-        count = len(self.geometry)
-        shapes = {"geometry": (7,), "velocities": (2,), "quality": (2,)}
-        for name, values in self._per_box().items():
-            if values.shape != (shape := (count, *shapes.get(name, ()))):
-                raise ValueError(f"Boxes.{name} has shape {values.shape}, not {shape}")
+        require(not isinstance(self.classes, str), "Boxes.classes is a sequence of names")
+        fields = vars(self)
+        fields.update(classes=tuple(self.classes))
+        for name in "geometry", "labels":
+            require(fields[name] is not None, "Boxes need geometry and labels")
+        for name, given in self._per_box().items():
+            fields[name] = values = _column(name, given)
+            if values.shape != (shape := (len(self.geometry), *_COLUMNS.get(name, ()))):
+                raise InputError(f"Boxes.{name} has shape {values.shape}, not {shape}")
+        if len(self) and not 0 <= self.labels.min() <= self.labels.max() < len(self.classes):
+            raise InputError(f"Boxes.labels must be places among the {len(self.classes)} classes")
 
     def _per_box(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k != "classes" and v is not None}
@@ -67,9 +79,8 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.geometry)
 
-    def __getitem__(self, index: int | slice | Array) -> Self:
-        listed = isinstance(index, np.ndarray) and index.dtype.kind in "iu"
-        rows = np.atleast_1d(index if listed else np.arange(len(self))[index])  # type: ignore[arg-type]
+    def __getitem__(self, index: Any) -> Self:
+        rows = chosen_rows(index, len(self))
         return replace(self, **{k: values.take(rows, 0) for k, values in self._per_box().items()})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -82,18 +93,21 @@ class Boxes:
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """One or more records with the same classes and fields, end to end."""
+        require(all(isinstance(part, Boxes) for part in parts), "Boxes join only other Boxes")
         first, fields = parts[0], [part._per_box() for part in parts]
         if len({(part.classes, *named) for part, named in zip(parts, fields, strict=True)}) > 1:
-            raise ValueError("only boxes with the same classes and fields can be joined")
+            raise InputError("only boxes with the same classes and fields can be joined")
         joined: dict[str, Any] = {k: np.concatenate([f[k] for f in fields]) for k in fields[0]}
         return replace(first, **joined)
 
     def to_frame(self, world_from_frame: Array) -> Self:
         """World boxes in the frame of a sensor with this (4, 4) pose, and upright in it."""
+        world_from_frame = as_pose(world_from_frame, "the pose")
         return self._moved(np.linalg.inv(world_from_frame), world_from_frame[:2, :2].T)
 
     def to_world(self, world_from_frame: Array) -> Self:
         """The exact inverse of `to_frame`, even for a tilted sensor."""
+        world_from_frame = as_pose(world_from_frame, "the pose")
         return self._moved(world_from_frame, np.linalg.inv(world_from_frame[:2, :2].T))
 
     def _moved(self, for_centres: Array, for_directions: Array) -> Self:
@@ -126,8 +140,34 @@ class Boxes:
 
         `aliases` maps further names to members of `classes`.
         """
+        require(not isinstance(classes, str), "relabelled takes a sequence of names")
         known = {name.casefold(): label for label, name in enumerate(classes)}
+        for name in (aliases or {}).values():
+            require(name.casefold() in known, f"an alias leads to {name!r}, which is not a class")
         known = {k.casefold(): known[v.casefold()] for k, v in (aliases or {}).items()} | known
         table = np.array([known.get(name.casefold(), -1) for name in self.classes], np.int64)
-        labels = table[self.labels]
-        return replace(self, labels=labels, classes=tuple(classes))[labels >= 0]
+        rows = np.flatnonzero(table[self.labels] >= 0)
+        kept = {name: values.take(rows, 0) for name, values in self._per_box().items()}
+        return replace(self, **kept | {"labels": table[kept["labels"]]}, classes=tuple(classes))
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """With each class in `names` under its new name, which may be another's."""
+        changes = {old.casefold(): new for old, new in names.items()}
+        new = [changes.get(name.casefold(), name) for name in self.classes]
+        classes = tuple(dict.fromkeys(new))
+        table = np.array([classes.index(name) for name in new], np.int64)
+        return replace(self, labels=table[self.labels], classes=classes)
+
+
+def _column(name: str, given: Any) -> Array:
+    """One of the record's fields as an array of its kind."""
+    values = as_array(given, f"Boxes.{name}")
+    if values.shape == (0,):
+        values = values.reshape(0, *_COLUMNS.get(name, ()))
+    kind = values.dtype.kind
+    if not values.ndim or not (name in _TEXTS or kind in "fiu"):
+        raise InputError(f"Boxes.{name} must be numbers, with a row for each box")
+    if name in _WHOLE and kind == "f":
+        require(not (values % 1).any(), f"Boxes.{name} must be whole numbers")
+        return values.astype(np.int64)
+    return values.astype(float) if kind != "f" and name in (*_COLUMNS, "scores") else values

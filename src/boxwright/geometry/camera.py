@@ -1,12 +1,14 @@
 """A calibrated pinhole camera."""
 
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from boxwright.errors import require
 from boxwright.geometry.boxes import BOX_EDGES, wrap_angle
-from boxwright.geometry.transforms import Array, transform_points
+from boxwright.geometry.transforms import Array, as_array, as_matrix, as_pose, transform_points
 
 _NEAR = 0.1  # metres; box edges are cut here before they are projected
 
@@ -20,26 +22,50 @@ class Camera:
     size: tuple[int, int]  # width and height in pixels
     image: Path | Array | None = None  # a file, or (height, width, 3) RGB bytes
 
+    def __post_init__(self) -> None:
+        lens, image = as_matrix(self.image_from_cam, "image_from_cam", (3, 4), (3, 3)), self.image
+        size = as_array(self.size, "a camera's size")
+        require(size.shape == (2,), "a camera's size is its width and height")
+        if image is not None:
+            is_file = isinstance(image, str | PathLike)
+            image = Path(image) if is_file else as_array(image, "an image")  # type: ignore[arg-type]
+        vars(self).update(
+            image_from_cam=lens if lens.shape == (3, 4) else np.pad(lens, ((0, 0), (0, 1))),
+            cam_from_lidar=as_pose(self.cam_from_lidar, "cam_from_lidar"),
+            size=(int(size[0]), int(size[1])),
+            image=image,
+        )
+
+    @property
+    def is_placeholder(self) -> bool:
+        """A dataset with no camera may fill its calibration with identity matrices."""
+        return bool(abs(self.cam_from_lidar[:3, :3] - np.eye(3)).max() < 1e-6)
+
     @property
     def image_from_lidar(self) -> Array:
         """(3, 4): a point -> (u * depth, v * depth, depth)."""
         return self.image_from_cam @ self.cam_from_lidar
 
     def boxes_to_camera(self, boxes: Array) -> Array:
-        """(N, 7) LiDAR-frame boxes -> camera boxes, as KITTI has them, with small tilts counted.
+        """(N, 7) LiDAR-frame boxes -> camera boxes, as KITTI has them.
 
-        Those are the bottom face's centre, length, height, width, and the rotation about y.
+        Those are the bottom face's centre, length, height, width, and the rotation about y. A box
+        stands along the LiDAR's z, however the camera is pitched.
         """
-        position = transform_points(self.cam_from_lidar, boxes[:, :3]) + boxes[:, 5:6] * [0, 0.5, 0]
-        x, z = self.cam_from_lidar[[0, 2], :2] @ [np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]
-        return np.column_stack([position, boxes[:, [3, 5, 4]], np.arctan2(-z, x)])
+        bases = transform_points(self.cam_from_lidar, boxes[:, :3] - boxes[:, 5:6] * [0, 0, 0.5])
+        return np.column_stack([bases, boxes[:, [3, 5, 4]], wrap_angle(self._right - boxes[:, 6])])
 
     def boxes_from_camera(self, boxes: Array) -> Array:
         """The exact inverse of `boxes_to_camera`."""
-        middles, facing = boxes[:, :3] - boxes[:, 4:5] * [0, 0.5, 0], boxes[:, 6]
-        centres = transform_points(np.linalg.inv(self.cam_from_lidar), middles)
-        x, y = np.linalg.inv(self.cam_from_lidar[[0, 2], :2]) @ [np.cos(facing), -np.sin(facing)]
-        return np.column_stack([centres, boxes[:, [3, 5, 4]], np.arctan2(y, x)])
+        bases = transform_points(np.linalg.inv(self.cam_from_lidar), boxes[:, :3])
+        centres, yaws = bases + boxes[:, 4:5] * [0, 0, 0.5], wrap_angle(self._right - boxes[:, 6])
+        return np.column_stack([centres, boxes[:, [3, 5, 4]], yaws])
+
+    @property
+    def _right(self) -> float:
+        """The yaw of the camera's x axis. For a placeholder, it is that of KITTI's rig."""
+        x, y = (0, -1) if self.is_placeholder else self.cam_from_lidar[0, :2]
+        return float(np.arctan2(y, x))
 
     def sees(self, points: Array) -> Array:
         """(N, 3+) LiDAR-frame points -> (N,) whether each falls inside the image."""

@@ -5,7 +5,54 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwright.errors import InputError, require
+
 Array: TypeAlias = NDArray[Any]
+
+
+def as_array(values: Any, name: str) -> Array:
+    """A caller's array, list or tensor on any device. `name` is for the message."""
+    if type(values) is np.ndarray:
+        return values
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() and values.itemsize < 4 else values
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f"{name} must have rows of one length") from None
+
+
+def as_matrix(values: Any, name: str, *shapes: tuple[int, int]) -> Array:
+    """As `as_array`, for numbers in one of these shapes."""
+    matrix = as_array(values, name)
+    if matrix.shape not in shapes or matrix.dtype.kind not in "fiu":
+        wanted = " or ".join(map(str, shapes))
+        raise InputError(f"{name} must be numbers of shape {wanted}, not {matrix.shape}")
+    return matrix
+
+
+def as_pose(values: Any, name: str) -> Array:
+    """(4, 4), from that or from its top three rows."""
+    matrix = as_matrix(values, name, (4, 4), (3, 4))
+    return np.vstack([matrix, [0, 0, 0, 1]]) if len(matrix) == 3 else matrix
+
+
+def chosen_rows(index: Any, count: int) -> Array:
+    """The rows that a number, a slice, numbers or a mask selects of so many."""
+    if isinstance(index, slice):
+        return np.arange(count)[index]
+    require(not isinstance(index, tuple), "select along one axis: by numbers, a slice or a mask")
+    rows = as_array(index, "an index")
+    if rows.dtype == bool:
+        if rows.shape != (count,):
+            raise InputError(f"a mask for {count} must have shape ({count},), not {rows.shape}")
+        return np.flatnonzero(rows)
+    if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise InputError(
+            f"select by whole numbers in one row, a slice or a mask, not {index!r:.60}"
+        )
+    return np.atleast_1d(rows).astype(np.int64, copy=False)
 
 
 def rotation_z(angle: float) -> Array:

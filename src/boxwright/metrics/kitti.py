@@ -18,6 +18,7 @@ from boxwright.metrics.kitti_matching import (
     overlapping_pairs,
     precision_curves,
 )
+from boxwright.omissions import Reason, record
 
 # Each class's least overlap, and the type that neither helps nor harms it.
 CLASSES = {"Car": (0.7, "Van"), "Pedestrian": (0.5, "Person_sitting"), "Cyclist": (0.5, "")}
@@ -25,6 +26,23 @@ LOOSE = {"Car": 0.5, "Pedestrian": 0.25, "Cyclist": 0.25}
 # Each level's least 2D height, and greatest occlusion and truncation.
 LEVELS = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.3), "hard": (25, 2, 0.5)}
 METRICS = ("bbox", "aos", "bev", "3d")
+
+_FEW = 20  # rows, among which a share says little
+_HARD_LABELS = Reason(
+    "ignored-by-2d",
+    "labels count at no level, since their 2D box is 25 pixels high or less, or they are too "
+    "occluded or truncated",
+    "KITTI's rules are for its own camera; --plain scores every box.",
+    notable=0.5,
+    fatal=1.0,
+)
+_SMALL_RESULTS = Reason(
+    "ignored-by-2d",
+    "results count at no level, since their 2D box is under 25 pixels high",
+    "Write each one's outline in the image, or score with --plain.",
+    notable=0.8,
+    fatal=1.0,
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +98,9 @@ def evaluate(labels: Sequence[Rows], results: Sequence[Rows], loose: bool = Fals
     )
     alphas = truth.values[pairs[:, 0], kitti.ALPHA] - found.values[pairs[:, 1], kitti.ALPHA]
     similarity, scores = (1 + np.cos(alphas)) / 2, found.values[:, kitti.SCORE].copy()
+    if not (outlined := _have_outlines(truth)):
+        truth.heights[:], found.heights[:] = np.inf, np.inf
+    _count_ignored(truth, found)
     has_alpha = not (found.values[:, kitti.ALPHA] == kitti.NO_ANGLE).any()
 
     ap, counts = {}, {}
@@ -95,12 +116,34 @@ def evaluate(labels: Sequence[Rows], results: Sequence[Rows], loose: bool = Fals
             curves[metric] = both[:, 0]
             if metric == "bbox" and has_alpha:
                 curves["aos"] = both[:, 1]
-        ap[name] = {metric: _averages(curve) for metric, curve in curves.items()}
-    notes = _notes(counts, set(found.types.tolist()))
+        shown = (metric for metric in curves if outlined or metric in ("bev", "3d"))
+        ap[name] = {metric: _averages(curves[metric]) for metric in shown}
+    notes = _notes(counts)
+    if not outlined:
+        notes.insert(0, "Not the official metric: the labels have no 2D boxes to set their levels.")
     if loose:
         listed = ", ".join(f"{name} {least}" for name, least in LOOSE.items())
         notes.insert(0, f"Not the official metric: bev and 3d are at IoU {listed}.")
     return KittiScores(ap, counts, notes)
+
+
+def _have_outlines(truth: _Table) -> bool:
+    """Datasets with no camera, or with labels all round, fill 2D boxes with a placeholder."""
+    own = np.isin(truth.types, list(CLASSES))
+    outlines, places = truth.outlines[own], truth.values[own, kitti.LOCATION]
+    constant = len(np.unique(places[:99], axis=0)) > 2 and not np.ptp(outlines, axis=0).any()
+    blank = (outlines[:, :2] == outlines[:, 2:]).all(axis=1)
+    return not constant and blank.sum() <= 0.05 * len(blank)
+
+
+def _count_ignored(truth: _Table, found: _Table) -> None:
+    roles = [_roles(truth, found, name, "", *LEVELS["hard"])[0] for name in CLASSES]
+    labels = np.isin(truth.types, list(CLASSES)).sum()
+    if labels >= _FEW:
+        record(_HARD_LABELS, "the labels", labels - np.equal(roles, COUNTED).sum(), labels)
+    heights = abs(found.heights[np.isin(found.types, list(CLASSES))])
+    if len(heights) >= _FEW or not heights.any():
+        record(_SMALL_RESULTS, "the results", (heights < LEVELS["hard"][0]).sum(), len(heights))
 
 
 def _roles(
@@ -128,7 +171,7 @@ def _averages(curves: Array) -> dict[str, list[float]]:
     return {"R40": best[:, 1:].mean(axis=1).tolist(), "R11": best[:, ::4].mean(axis=1).tolist()}
 
 
-def _notes(counts: dict[str, list[int]], found_types: set[str]) -> list[str]:
+def _notes(counts: dict[str, list[int]]) -> list[str]:
     notes = []
     for name, levels in counts.items():
         if few := {level: n for level, n in zip(LEVELS, levels, strict=True) if n < SLOTS}:
@@ -137,6 +180,4 @@ def _notes(counts: dict[str, list[int]], found_types: set[str]) -> list[str]:
                 f"{name} has too few labels to reach 100, which takes {SLOTS}. "
                 f"The best possible R40: {', '.join(limits)}."
             )
-    if unknown := sorted(found_types - {*kitti.CLASSES, kitti.DONT_CARE}):
-        notes.append(f"Results of these classes are not scored by KITTI: {', '.join(unknown)}.")
     return notes

@@ -1,7 +1,7 @@
 """A dataset's predictions, read from files or fresh from a detector, in each layout's own terms."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +13,9 @@ from boxwright.data import Dataset
 from boxwright.data.folder.dataset import FolderDataset
 from boxwright.data.folder.rows import read_boxes
 from boxwright.data.kitti import rows as kitti_rows
-from boxwright.data.kitti.convert import boxes_from_rows, rows_from_boxes
+from boxwright.data.kitti.convert import boxes_from_rows, levelled
 from boxwright.data.kitti.dataset import KittiDataset
-from boxwright.data.listing import Listing, class_names
+from boxwright.data.listing import UNMATCHED, Listing, class_names
 from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.results import as_submitted, read_submission
 from boxwright.errors import require
@@ -23,6 +23,7 @@ from boxwright.geometry import Boxes, Camera
 from boxwright.metrics import kitti, nuscenes_detection, nuscenes_tracking, plain
 from boxwright.metrics.matching import Comparison
 from boxwright.metrics.nuscenes_filter import counted
+from boxwright.omissions import Ledger, Reason, record
 
 Scores: TypeAlias = (
     kitti.KittiScores
@@ -34,6 +35,14 @@ Scores: TypeAlias = (
 # Turns KITTI's camera frame so that z is up. Scoring then needs no calibration files.
 _LEVEL = Camera(
     np.eye(3, 4), np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1.0]]), (0, 0)
+)
+_SAMPLED_FRAMES = 2000  # of other splits, for their classes
+
+_UNSCORED_LABELS = Reason(
+    "unscored-class",
+    "labels are not scored, since KITTI's metric has only Car, Pedestrian and Cyclist",
+    "Give them such a class with --map, as in --map Vehicle=Car, or score with --plain.",
+    fatal=1.0,
 )
 
 
@@ -57,28 +66,42 @@ class Results(ABC):
 class _Kitti(Results):
     dataset: KittiDataset
     found: Sequence[kitti_rows.Rows]
+    renamed: Mapping[str, str] = field(default_factory=dict)  # for the labels
 
     @cached_property
-    def _labels(self) -> list[kitti_rows.Rows]:
-        return [self.dataset.labels(index) for index in range(len(self.dataset))]
+    def _sides(self) -> tuple[Sequence[kitti_rows.Rows], Sequence[kitti_rows.Rows]]:
+        """The labels and the results, in a level camera's frame."""
+        labels = list(map(self.dataset.labels, range(len(self.dataset))))
+        labels = [rows.renamed(self.renamed) for rows in labels] if self.renamed else labels
+        if self.dataset.has_placeholder_calibration:
+            return list(map(levelled, labels)), list(map(levelled, self.found))
+        return labels, self.found
 
     def boxes(self, index: int) -> Boxes:
         return boxes_from_rows(self.found[index], self.dataset.camera(index))
 
     def scores(self, loose: bool = False) -> list[Scores]:
-        return [kitti.evaluate(self._labels, self.found, loose)]
+        names = [
+            name for rows in self._sides[0] for name in rows.types if name != kitti_rows.DONT_CARE
+        ]
+        others = [name for name in names if name not in kitti_rows.CLASSES]
+        record(_UNSCORED_LABELS, self.dataset.split, len(others), len(names), others)
+        return [kitti.evaluate(*self._sides, loose)]
 
     @cached_property
     def comparison(self) -> Comparison:
         sides = []
-        for files in self._labels, self.found:
+        for files in self._sides:
             types = [name for rows in files for name in rows.types]
             joined = kitti_rows.Rows(types, np.concatenate([rows.values for rows in files]))
             frames = np.repeat(np.arange(len(files)), [len(rows.types) for rows in files])
             sides.append(Listing(frames[joined.boxed], boxes_from_rows(joined, _LEVEL)))
         classes = class_names([side.boxes for side in sides])
         truth, found = (side._replace(boxes=side.boxes.relabelled(classes)) for side in sides)
-        return Comparison(truth, found, (*kitti_rows.CLASSES[:3], *class_names([found.boxes])))
+        own = (name for name in classes if name not in kitti_rows.CLASSES)
+        comparison = Comparison(truth, found, (*kitti.CLASSES, *class_names([found.boxes]), *own))
+        _count_unmatched(comparison, self.dataset, lambda: kitti_rows.CLASSES)
+        return comparison
 
 
 @dataclass
@@ -121,6 +144,7 @@ class _NuScenes(Results):
 class _Folder(Results):
     dataset: FolderDataset
     found: Sequence[Boxes]
+    renamed: Mapping[str, str] = field(default_factory=dict)  # for the labels
 
     def boxes(self, index: int) -> Boxes:
         return self.found[index]
@@ -135,11 +159,31 @@ class _Folder(Results):
 
     @cached_property
     def comparison(self) -> Comparison:
-        labels = [self.dataset.boxes(index) for index in range(len(self.dataset))]
+        labels = [self.dataset.boxes(k).renamed(self.renamed) for k in range(len(self.dataset))]
         scored = class_names(labels)
         known = {name.casefold() for name in scored}
         classes = scored + tuple(n for n in class_names(self.found) if n.casefold() not in known)
-        return Comparison(_listed(labels, classes), _listed(self.found, classes), scored)
+        comparison = Comparison(_listed(labels, classes), _listed(self.found, classes), scored)
+        _count_unmatched(comparison, self.dataset, self._every_class)
+        return comparison
+
+    def _every_class(self) -> Sequence[str]:
+        whole = FolderDataset(self.dataset.root, "all").sample(_SAMPLED_FRAMES)
+        with Ledger():
+            labelled = filter(whole.has_labels, range(len(whole)))
+            return class_names([whole.boxes(k).renamed(self.renamed) for k in labelled])
+
+
+def _count_unmatched(
+    comparison: Comparison, dataset: Dataset, elsewhere: Callable[[], Sequence[str]]
+) -> None:
+    """Results of a class that has no labels, here or among those of other splits."""
+    truth, found = comparison.truth.boxes, comparison.found.boxes
+    others = set(class_names([found])) - set(class_names([truth]))
+    known = {name.casefold() for name in elsewhere()} if others else set()
+    others = {name for name in others if name.casefold() not in known}
+    count = np.isin(found.classes, list(others))[found.labels].sum()
+    record(UNMATCHED, dataset.split, count, len(found), others)
 
 
 def _listed(frames: Sequence[Boxes], classes: tuple[str, ...]) -> Listing:
@@ -158,7 +202,7 @@ def _listed(frames: Sequence[Boxes], classes: tuple[str, ...]) -> Listing:
 def gathered(dataset: Dataset, found: Iterable[Boxes]) -> Results:
     """The boxes found in each frame, in its LiDAR's coordinates, as if they had been submitted."""
     if isinstance(dataset, KittiDataset):
-        return _Kitti(dataset, [rows_from_boxes(b, dataset.camera(i)) for i, b in enumerate(found)])
+        return _Kitti(dataset, [dataset.result_rows(i, b) for i, b in enumerate(found)])
     if isinstance(dataset, FolderDataset):
         return _Folder(dataset, list(found))
     assert isinstance(dataset, NuScenesDataset)
@@ -167,15 +211,24 @@ def gathered(dataset: Dataset, found: Iterable[Boxes]) -> Results:
     )
 
 
-def read_results(dataset: Dataset, path: Path, partial: bool = False) -> Results:
-    """From files in the layout's format. With `partial`, frames that have none are left out."""
+def read_results(
+    dataset: Dataset, path: Path, partial: bool = False, renamed: Mapping[str, str] | None = None
+) -> Results:
+    """From files in the layout's format. With `partial`, only the frames that have some.
+
+    `renamed` gives classes of both labels and results new names.
+    """
     require(len(dataset), f"{dataset.folder}: split {dataset.split!r} has no frames")
+    renamed = renamed or {}
     if isinstance(dataset, KittiDataset):
         dataset, files = dataset.result_files(path, partial)
-        return _Kitti(dataset, list(map(kitti_rows.read_results, files)))
+        found = list(map(kitti_rows.read_results, files))
+        return _Kitti(dataset, [rows.renamed(renamed) for rows in found], renamed)
     if isinstance(dataset, FolderDataset):
         dataset, files = dataset.result_files(path, partial)
-        return _Folder(dataset, [read_boxes(file, results=True) for file in files])
+        return _Folder(
+            dataset, [read_boxes(f, results=True).renamed(renamed) for f in files], renamed
+        )
     assert isinstance(dataset, NuScenesDataset)
-    read = read_submission(dataset, path, partial)
+    read = read_submission(dataset.renamed(renamed), path, partial, renamed)
     return _NuScenes(read.dataset, read.listing, read.meta)

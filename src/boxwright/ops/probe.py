@@ -1,14 +1,18 @@
 """Finding out, once for each GPU, whether Triton's kernels work on it."""
 
-import os
+import atexit
+import shutil
 import subprocess
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryFile, mkdtemp
 
 import numpy as np
 import torch
 
 from boxwright.console import first_line, note
+from boxwright.errors import switch
 from boxwright.ops import cpu
 
 NOT_INSTALLED = "Triton is not installed"
@@ -30,7 +34,7 @@ def _probed(index: int) -> str:
 
 
 def _problem(device: torch.device) -> str:
-    if os.environ.get("BOXWRIGHT_TRITON") == "0":
+    if switch("BOXWRIGHT_TRITON") is False:
         return SWITCHED_OFF
     if not find_spec("triton"):
         return NOT_INSTALLED
@@ -55,8 +59,21 @@ def _problem(device: torch.device) -> str:
 def _iou_in_triton(a: np.ndarray, b: np.ndarray, device: torch.device) -> np.ndarray:
     from boxwright.ops import gpu
 
+    _find_writable_cache()
     first, second = (torch.from_numpy(boxes).to(device) for boxes in (a, b))
     out = first.new_zeros(len(a))
     with torch.cuda.device_of(out):
         gpu.iou_aligned(first, second, False, out)
     return out.cpu().numpy()
+
+
+def _find_writable_cache() -> None:
+    """Triton cannot compile without one, and a container's home may be read-only."""
+    from triton import knobs
+
+    try:
+        Path(knobs.cache.dir).mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=knobs.cache.dir).close()
+    except OSError:
+        atexit.register(shutil.rmtree, scratch := mkdtemp(), ignore_errors=True)
+        knobs.cache.dir = scratch

@@ -13,7 +13,6 @@ from PIL import Image
 
 from boxwright import checks
 from boxwright.data import Dataset
-from boxwright.files import replacing
 from boxwright.geometry import Boxes
 from boxwright.metrics import Results, plain
 from boxwright.metrics.breakdown import break_down
@@ -28,18 +27,13 @@ from boxwright.report.pictures import (
 )
 
 _FRAMES, _SURVEYED = 4, 200
-_MARK = b'<meta name="generator" content="Boxwright">'
 
 
-def is_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _MARK in file.read(200)
+def report_page(dataset: Dataset, results: Results | None, trained_on: int = 0) -> str:
+    """Scores and the worst frames. Without predictions or labels, a survey and a few frames.
 
-
-def write_report(
-    path: Path, dataset: Dataset, results: Results | None, trained_on: bool = False
-) -> None:
-    """Scores and the worst frames. Without predictions or labels, a survey and a few frames."""
+    `trained_on` is how many of the frames the model was trained on.
+    """
     page: dict[str, Any] = {"dataset": dataset, "label": LABEL, "found": FOUND, "min_score": 0.3}
     page |= {"predicted": bool(results), "trained_on": trained_on}
     with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
@@ -60,8 +54,7 @@ def write_report(
     template = Template(
         Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True
     )
-    with replacing(path) as scratch:
-        scratch.write_text(template.render(page), encoding="utf-8", errors="replace")
+    return template.render(page)
 
 
 def _scored(page: dict[str, Any], results: Results) -> dict[int, Any]:

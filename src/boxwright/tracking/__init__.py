@@ -1,5 +1,5 @@
 """Following detections from frame to frame, without PyTorch."""
 
-from boxwright.tracking.tracker import GATES, Gate, Tracker, tracker_for
+from boxwright.tracking.tracker import GATES, Gate, Tracker
 
-__all__ = ["GATES", "Gate", "Tracker", "tracker_for"]
+__all__ = ["GATES", "Gate", "Tracker"]

@@ -1,13 +1,15 @@
 """CenterPoint's greedy tracker, which also works for detections that have no velocity."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from boxwright.errors import require
-from boxwright.geometry import Array, Boxes
+from boxwright.data.clock import LATEST, LONGEST_GAP
+from boxwright.errors import InputError, require
+from boxwright.geometry import Array, Boxes, as_pose
+from boxwright.omissions import Reason, record
 from boxwright.ops.cpu.compiling import kernel
 
 
@@ -29,6 +31,19 @@ GATES = {
     "bicycle": Gate(3, 2, 8),
 }
 
+# Other datasets' names. Any class that is in neither table is followed as cars are.
+_LIKE = {
+    **dict.fromkeys(("cyclist", "rider", "bike", "bicyclist", "scooter"), "bicycle"),
+    **dict.fromkeys(("person", "person_sitting", "human", "adult", "child"), "pedestrian"),
+    **dict.fromkeys(("motorbike", "motorcyclist", "motor"), "motorcycle"),
+}
+_NOT_TRACKED = Reason(
+    "other-class",
+    "boxes are not tracked, since the tracker has no gate for their class",
+    "With no gates, it follows every class.",
+    notable=0.9,
+)
+
 _GAIN = 0.5  # the share of a surprise in position that goes into an estimated velocity
 _TRUST = 0.5  # without velocities, a track's last score counts as this many gates of nearness
 
@@ -39,18 +54,25 @@ _X, _Y, _VX, _VY, _KIND, _ID, _SCORE, _MISSES, _UNSEEN_FOR, _MOTION_KNOWN = rang
 class Tracker:
     """Gives each detection the id of its track, one frame at a time. Ids count from 1.
 
-    `gates` names the classes to track, in any letter case; a plain number is a gate in metres.
-    A track ends when it has been missed in `max_age` frames in a row.
+    It follows every class, or only those that `gates` names, in any letter case; a plain number is
+    a gate in metres. A track ends when it has been missed in `max_age` frames in a row. Times are
+    refused as not being seconds if the first two are over `longest_gap` apart.
     """
 
-    def __init__(self, gates: Mapping[str, Gate | float] = GATES, max_age: int = 3) -> None:
-        rows = [
-            g if isinstance(g, Gate) else (g, g, GATES["car"].top_speed) for g in gates.values()
-        ]
+    def __init__(
+        self,
+        gates: Mapping[str, Gate | float] | None = None,
+        max_age: int = 3,
+        longest_gap: float = LONGEST_GAP,
+    ) -> None:
+        require(isinstance(gates, Mapping | None), "gates is a mapping from class to metres")
+        named, speed = gates or {}, GATES["car"].top_speed
+        rows = [gate if isinstance(gate, Gate) else (gate, gate, speed) for gate in named.values()]
         self._gates = np.array(rows, np.float64).reshape(-1, 3)
         require((self._gates[:, :2] > 0).all(), "gates must be above 0")
         require(max_age >= 1, f"max_age must be 1 or more, not {max_age}")
-        self._kinds = {name.casefold(): kind for kind, name in enumerate(gates)}
+        self._kinds = {name.casefold(): kind for kind, name in enumerate(named)}
+        self._follows_all, self._longest_gap = gates is None, longest_gap
         self._max_age, self._next_id = max_age, 1
         self._scene: Hashable = None
         self.reset()
@@ -73,17 +95,19 @@ class Tracker:
         (4, 4) pose is given. A new `scene` ends every track. A box with no velocity, or in a frame
         where all are zero, is given the one estimated from its track.
         """
+        require(isinstance(boxes, Boxes), "update takes Boxes")
         if scene != self._scene:
             self._scene = scene
             self.reset()
-        elapsed = 1.0 if self._time is None else timestamp - self._time
-        require(
-            elapsed > 0 and np.isfinite(timestamp),
-            f"timestamp {timestamp} does not follow {self._time}; a new sequence needs reset()",
-        )
-        known = [self._kinds.get(name.casefold(), -1) for name in boxes.classes]
-        kinds = np.array(known, np.int64)[boxes.labels]
+        timestamp, elapsed = self._timed(timestamp)
+        if world_from_lidar is not None:
+            world_from_lidar = as_pose(world_from_lidar, "world_from_lidar")
+        kinds = np.array(list(map(self._kind, boxes.classes)), np.int64)[boxes.labels]
         rows = np.flatnonzero(kinds >= 0)
+        if len(rows) < len(boxes):
+            record(
+                _NOT_TRACKED, timestamp, len(boxes) - len(rows), len(boxes), boxes[kinds < 0].names
+            )
         boxes = boxes[rows] if len(rows) < len(boxes) else boxes
         world = boxes if world_from_lidar is None else boxes.to_world(world_from_lidar)
         geometry = np.ascontiguousarray(world.geometry, np.float64)
@@ -102,10 +126,38 @@ class Tracker:
             velocities = velocities @ world_from_lidar[:2, :2]
         return replace(boxes, track_ids=ids, velocities=velocities)
 
+    def _kind(self, name: str) -> int:
+        """A class's row among the gates, or -1."""
+        name = name.casefold()
+        if self._follows_all and name not in self._kinds:
+            self._kinds[name] = len(self._gates)
+            gate = GATES.get(_LIKE.get(name, name), GATES["car"])
+            self._gates = np.vstack([self._gates, gate])
+        return self._kinds.get(name, -1)
 
-def tracker_for(classes: Iterable[str]) -> Tracker:
-    """A tracker of all these classes. One that has no gates of its own is followed as cars are."""
-    return Tracker({name: GATES.get(name.casefold(), GATES["car"]) for name in classes})
+    def _timed(self, timestamp: float) -> tuple[float, float]:
+        """It as a number, and the seconds since the last."""
+        try:
+            time = float(timestamp)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"tracking needs each frame's time in seconds, not {timestamp!r}"
+            ) from None
+        require(abs(time) < LATEST, f"timestamp {timestamp} must be in seconds")
+        if self._time is None:
+            return time, 1.0
+        elapsed = time - self._time
+        require(
+            elapsed > 0,
+            f"timestamp {time:.16g} does not follow {self._time:.16g}; reset() starts a sequence",
+        )
+        require(
+            elapsed <= self._longest_gap,
+            f"timestamps must be in seconds, but the first two are {elapsed:g} apart. If frames "
+            "are that rare, give the Tracker a longest_gap",
+        )
+        self._longest_gap = np.inf  # any later long gap is a pause
+        return time, elapsed
 
 
 @kernel

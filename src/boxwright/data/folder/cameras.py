@@ -10,10 +10,15 @@ from boxwright.errors import require
 from boxwright.files import read_json
 from boxwright.geometry import Array, Camera
 
+_Rows = list[float | list[float]]
+
 
 class _Calibration(Struct):
-    intrinsic: list[float | list[float]]
-    extrinsic: list[float | list[float]]
+    intrinsic: _Rows
+    extrinsic: _Rows = []
+    lidar_to_camera: _Rows = []
+    camera_to_lidar: _Rows = []
+    rect: _Rows = []  # KITTI's rectification, which follows the extrinsic matrix
 
 
 def image_path(home: Path, camera: str, stem: str) -> Path | None:
@@ -34,7 +39,10 @@ def read_camera(home: Path, name: str, image: Path) -> Camera:
     path = own if own.is_file() else home / "calib/camera" / f"{name}.json"
     require(path.is_file(), f"{own}: no such calibration, and no {path.name} for every frame")
     given = read_json(path, _Calibration)
-    lens, pose = _flat(given.intrinsic), _flat(given.extrinsic)
+    lens, pose = _flat(given.intrinsic), _flat(given.extrinsic or given.lidar_to_camera)
+    inverted, rect = not len(pose), _flat(given.rect) if given.rect else np.eye(3).ravel()
+    pose = _flat(given.camera_to_lidar) if inverted else pose
+    require(len(rect) in (9, 16), f"{path}: rect has {len(rect)} numbers, not 3×3 or 4×4")
     require(len(lens) in (9, 12), f"{path}: intrinsic has {len(lens)} numbers, not 3×3 or 3×4")
     require(len(pose) in (12, 16), f"{path}: extrinsic has {len(pose)} numbers, not 4×4 or 3×4")
     image_from_cam, cam_from_lidar = np.zeros((3, 4)), np.eye(4)
@@ -49,8 +57,12 @@ def read_camera(home: Path, name: str, image: Path) -> Camera:
             and 1e-9 < abs(np.linalg.det(matrix)) < 1e18,
             f"{path}: {key} must be invertible and written by rows, ending in {'0 ' * last}1",
         )
+    if inverted:
+        cam_from_lidar[:] = np.linalg.inv(cam_from_lidar)
+    cam_from_lidar[:3] = rect.reshape(round(len(rect) ** 0.5), -1)[:3, :3] @ cam_from_lidar[:3]
+    require(abs(np.linalg.det(cam_from_lidar)) > 1e-9, f"{path}: rect must be invertible")
     return Camera(image_from_cam, cam_from_lidar, image_size(image), image)
 
 
-def _flat(rows: list[float | list[float]]) -> Array:
+def _flat(rows: _Rows) -> Array:
     return np.concatenate([[], *map(np.atleast_1d, rows)])

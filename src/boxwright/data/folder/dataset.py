@@ -1,26 +1,26 @@
 """A folder of scans and label files, read as it is."""
 
-import re
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from boxwright.console import note
-from boxwright.data.clouds import SUFFIXES, count_columns, read_cloud, usual_columns
+from boxwright.data.clouds import SUFFIXES
+from boxwright.data.description import NAME, read_description
 from boxwright.data.folder.cameras import camera_names, image_path, read_camera
 from boxwright.data.folder.rows import read_boxes
-from boxwright.data.folder.sequence import Moment, read_moments
+from boxwright.data.folder.sequence import Moment, in_order, read_moments
 from boxwright.data.folder.tools import read_labelcloud, read_sustechpoints
 from boxwright.data.frame import Frame
 from boxwright.data.listed import ListedDataset, read_ids
+from boxwright.data.scans import ScanFormat, Scans, scan_files
 from boxwright.data.sensors import IMAGE_SUFFIXES
 from boxwright.errors import require
-from boxwright.files import files_in, read_toml
+from boxwright.files import files_in, spelt
 from boxwright.geometry import Array, Boxes
-from boxwright.settings import Positive, Settings
 
 _HELD_OUT = 5  # one in this many frames or scenes, if no split is listed
 
@@ -28,21 +28,13 @@ _HELD_OUT = 5  # one in this many frames or scenes, if no split is listed
 class _Kind(NamedTuple):
     scans: str
     labels: str
-    suffix: str
+    suffixes: tuple[str, ...]  # of labels, the usual one first
     read: Callable[[Path], Boxes]
 
 
-_PLAIN = _Kind("points", "labels", ".txt", read_boxes)
-_SUSTECHPOINTS = _Kind("lidar", "label", ".json", read_sustechpoints)
-_LABELCLOUD = _Kind("pointclouds", "labels", ".json", read_labelcloud)
-
-
-class Description(Settings, frozen=True):
-    """`dataset.toml`, for what the files cannot say."""
-
-    columns: tuple[str, ...] = ()
-    intensity_scale: Positive | None = None
-    frame_rate: Positive | None = None
+_PLAIN = _Kind("points", "labels", (".txt", ".csv"), read_boxes)
+_SUSTECHPOINTS = _Kind("lidar", "label", (".json",), read_sustechpoints)
+_LABELCLOUD = _Kind("pointclouds", "labels", (".json", ".txt"), read_labelcloud)
 
 
 class _Entry(NamedTuple):
@@ -60,10 +52,12 @@ class FolderDataset(ListedDataset):
     def __init__(self, root: Path, split: str | None = None) -> None:
         self.root = self.folder = root
         self._kind, homes = _homes(root)
-        file = root / "dataset.toml"
-        self.description = read_toml(file, Description) if file.is_file() else Description()
+        self.description = read_description(root)
         self._cameras = {home: camera_names(home) for home in homes}
         self._entries = self._timed({k: v for home in homes for k, v in self._found(home).items()})
+        scans = [entry.scan for entry in self._entries.values() if entry.scan]
+        self.scans = Scans(scans.copy, self.description, root / NAME)
+        self._has_scans = bool(scans)
         self.split = split or ("val" if self.has_split("val") else "all")
         self.ids = self._ids(self.split)
 
@@ -78,27 +72,39 @@ class FolderDataset(ListedDataset):
             return np.arange(len(self))
         return np.unique([moment.scene or "" for moment in moments], return_inverse=True)[1]
 
-    @cached_property
-    def point_fields(self) -> tuple[str, ...]:  # type: ignore[override]
-        require(
-            self._scans, f"{self.root / self._kind.scans}: holds no scans ({', '.join(SUFFIXES)})"
-        )
-        return read_cloud(self._scans[0], self._columns(self._scans[0])).fields
+    @property
+    def point_fields(self) -> tuple[str, ...]:
+        folder = self.root / self._kind.scans
+        require(self._has_scans, f"{folder}: holds no scans ({', '.join(SUFFIXES)})")
+        return super().point_fields
 
     def has_split(self, split: str) -> bool:
         return super().has_split(split) or (split in ("train", "val") and bool(self._held_out))
 
-    def __getitem__(self, index: int) -> Frame:
+    @property
+    def chosen_val(self) -> list[str]:
+        return self._held_out
+
+    def holding_out(self, ids: Iterable[str]) -> Self:
+        other, wanted = copy.copy(self), set(ids)
+        if self._held_out and wanted and wanted <= self._entries.keys():
+            other._held_out = [name for name in self._entries if name in wanted]
+            other.ids = other._ids(self.split)
+        return other
+
+    def frame(self, index: int) -> Frame:
         entry = self._entries[self.ids[index]]
-        images = {n: image_path(entry.home, n, entry.stem) for n in self._cameras[entry.home]}
+        images = zip(self._cameras[entry.home], self.image_paths(index), strict=True)
+        form = self.scans.format if entry.scan else ScanFormat()
         return Frame(
             self.ids[index],
-            partial(self._read_points, index),
+            partial(read_single_scan, form, self.scan_path(index)),
             self.boxes(index) if self.has_labels(index) else None,
-            {name: read_camera(entry.home, name, path) for name, path in images.items() if path},
+            {name: read_camera(entry.home, name, path) for name, path in images if path},
             *entry.moment,
-            self.point_fields if entry.scan else (),
-            self.description.intensity_scale,
+            form.fields,
+            form.declared_scale,
+            form.intensities,
         )
 
     def moment(self, index: int) -> Moment:
@@ -107,6 +113,8 @@ class FolderDataset(ListedDataset):
     def boxes(self, index: int) -> Boxes:
         path = self.label_path(index)
         require(path.is_file(), f"{path}: no such file; a frame with no objects has an empty one")
+        if self._kind is _PLAIN:
+            return read_boxes(path, columns=self.description.label_columns)
         return self._kind.read(path)
 
     def label_record(self, index: int) -> str:
@@ -114,23 +122,7 @@ class FolderDataset(ListedDataset):
         return repr([boxes.names, boxes.geometry.round(6).tolist()])
 
     def check_scans(self, index: int, sweeps: int) -> None:
-        self._read_points(index, sweeps, False)
-
-    def present(self, sensor: str) -> Self:
-        if sensor == "lidar":
-            return self
-        entries = [self._entries[name] for name in self.ids]
-        whole = [
-            bool(names := self._cameras[e.home])
-            and all(image_path(e.home, n, e.stem) for n in names)
-            for e in entries
-        ]
-        if not all(whole):
-            note(
-                f"Leaving out {whole.count(False)} of the {len(self)} frames of {self.split!r}, "
-                f"such as {self.ids[whole.index(False)]}, which lack a calibrated camera's image."
-            )
-        return self.subset(np.flatnonzero(whole))
+        self.scans.format.read(self.scan_path(index))
 
     def scan_path(self, index: int) -> Path:
         entry = self._entries[self.ids[index]]
@@ -139,62 +131,31 @@ class FolderDataset(ListedDataset):
     def label_path(self, index: int) -> Path:
         return self._label_of(self._entries[self.ids[index]])
 
-    def has_image(self, index: int) -> bool:
+    def image_paths(self, index: int) -> list[Path | None]:
         entry = self._entries[self.ids[index]]
-        return any(image_path(entry.home, n, entry.stem) for n in self._cameras[entry.home])
+        return [image_path(entry.home, name, entry.stem) for name in self._cameras[entry.home]]
 
     def label_files(self) -> list[Path]:
         folders = (home / self._kind.labels for home in self._cameras)
-        files = (path for folder in folders for path in files_in(folder, ""))
+        files = (path for folder in folders for path in files_in(folder))
         return [path for path in files if path.is_file() and path.name != "_classes.json"]
 
     def sources(self) -> list[Path]:
         paths = [path(i) for i in range(len(self)) for path in (self.scan_path, self.label_path)]
-        others = self.root / "dataset.toml", self.root / "labels/_classes.json"
+        others = self.root / NAME, self.root / "labels/_classes.json"
         return paths + [path for path in others if path.is_file()]
 
     def _label_of(self, entry: _Entry) -> Path:
-        return entry.home / self._kind.labels / f"{entry.stem}{self._kind.suffix}"
-
-    @cached_property
-    def _scans(self) -> list[Path]:
-        return [entry.scan for entry in self._entries.values() if entry.scan]
-
-    @cached_property
-    def _counted_columns(self) -> Sequence[str]:
-        largest = max(
-            (p for p in self._scans[:9] if p.suffix.lower() == ".bin"),
-            key=lambda p: p.stat().st_size,
-            default=None,
-        )
-        require(
-            largest and (count := count_columns(largest)),
-            f"{largest or self.root}: its values do not show its columns. Name them in "
-            f'{self.root / "dataset.toml"}, as in columns = ["x", "y", "z", "intensity"]',
-        )
-        return usual_columns(count or 0)
-
-    def _columns(self, scan: Path) -> Sequence[str]:
-        headerless = scan.suffix.lower() == ".bin"
-        return self.description.columns or (self._counted_columns if headerless else ())
-
-    def _read_points(self, index: int, sweeps: int, drop_near: bool) -> Array:
-        points, fields = read_cloud(path := self.scan_path(index), self._columns(path))
-        require(
-            fields == self.point_fields,
-            f"{path}: has the fields {', '.join(fields)}, but {self._scans[0].name} has "
-            f"{', '.join(self.point_fields)}",
-        )
-        return points
+        usual, *others = self._kind.suffixes
+        return spelt(entry.home / self._kind.labels / f"{entry.stem}{usual}", *others)
 
     def _found(self, home: Path) -> dict[str, _Entry]:
         """The frames that have a scan, or with no scans at all, an image."""
         scene, entries = (None if home == self.root else home.name), dict[str, _Entry]()
-        scans = [p for p in files_in(home / self._kind.scans, "") if p.suffix.lower() in SUFFIXES]
-        images = (p for n in self._cameras[home][:1] for p in files_in(home / "camera" / n, ""))
-        for path in sorted(
-            scans or (p for p in images if p.suffix in IMAGE_SUFFIXES), key=_natural
-        ):
+        scans = scan_files(home / self._kind.scans)
+        folders = (home / "camera" / name for name in self._cameras[home][:1])
+        images = [path for folder in folders for path in files_in(folder, *IMAGE_SUFFIXES)]
+        for path in in_order(scans or images):
             name = f"{scene}_{path.stem}" if scene else path.stem
             require(name not in entries, f"{path}: frame {name} has two such files")
             entries[name] = _Entry(home, path.stem, path if scans else None, Moment(scene))
@@ -202,8 +163,8 @@ class FolderDataset(ListedDataset):
 
     def _timed(self, entries: dict[str, _Entry]) -> dict[str, _Entry]:
         """With their moments, and each scene's in the order of time."""
-        path, rate = self.root / "frames.txt", self.description.frame_rate
-        moments = read_moments(path) if path.is_file() else {}
+        path, rate = spelt(self.root / "frames.txt", ".csv"), self.description.frame_rate
+        moments = read_moments(path, self.description.time_unit) if path.is_file() else {}
         for number, (name, entry) in enumerate(entries.items()):
             require(name in moments or not path.is_file(), f"{path}: has no row for frame {name}")
             moment = moments.get(name, entry.moment)
@@ -255,9 +216,11 @@ def _homes(root: Path) -> tuple[_Kind, list[Path]]:
             return kind, [root]
     if (root / "camera").is_dir() and (root / "calib/camera").is_dir():
         return _PLAIN, [root]
-    return _SUSTECHPOINTS, sorted((path.parent for path in root.glob("*/lidar/")), key=_natural)
+    return _SUSTECHPOINTS, in_order([path.parent for path in root.glob("*/lidar/")])
 
 
-def _natural(path: Path) -> list[str | int]:
-    """So that frame 10 follows frame 9."""
-    return [int(p) if k % 2 else p for k, p in enumerate(re.split(r"(\d+)", path.name))]
+def read_single_scan(
+    form: ScanFormat, path: Path, sweeps: int, drop_near: bool, fields: Sequence[str]
+) -> Array:
+    """A frame's reader, where there are no sweeps."""
+    return form.read(path, fields)

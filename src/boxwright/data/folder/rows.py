@@ -26,9 +26,10 @@ _LABELS, _RESULTS = (
 MAX_METRES = 1e6
 
 
-def read_boxes(path: Path, results: bool = False) -> Boxes:
-    """Results have a score after the class. Any further columns need a header row."""
-    lines, numbers, texts = read_table(path, _RESULTS if results else _LABELS, limits.BOXES)
+def read_boxes(path: Path, results: bool = False, columns: Sequence[str] = ()) -> Boxes:
+    """Results have a score after the class. Others need a header row, or `columns`."""
+    kind = _RESULTS if results else _LABELS
+    lines, numbers, texts = read_table(path, kind, limits.BOXES, columns)
     require(("vx" in numbers) == ("vy" in numbers), f"{path}: has only one of vx and vy")
     geometry = np.array([numbers.get(name, []) for name in _GEOMETRY]).T.reshape(-1, 7)
     if (wild := (abs(geometry) > MAX_METRES).any(1)).any():
@@ -78,4 +79,4 @@ def result_rows(boxes: Boxes) -> str:
 
 
 def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"' if set(name) & set(' ",;') else name
+    return '"' + name.replace('"', '""') + '"' if set(name) & set(' ",;#') else name

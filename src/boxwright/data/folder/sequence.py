@@ -1,10 +1,15 @@
-"""`frames.txt`: each frame's scene, time and pose."""
+"""The order of a folder's frames, and `frames.txt`: each one's scene, time and pose."""
 
+import re
+from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from boxwright.data.clock import SECONDS, time_unit
+from boxwright.data.description import NAME, TimeUnit
 from boxwright.data.folder.table import Columns, read_table
 from boxwright.errors import require
 from boxwright.geometry import Array, pose_matrices
@@ -12,7 +17,6 @@ from boxwright.geometry import Array, pose_matrices
 _POSE = "x", "y", "z", "qw", "qx", "qy", "qz"
 _NAMES = {name: name for name in ("id", "scene", "timestamp", *_POSE)} | {"time": "timestamp"}
 _COLUMNS = Columns(_NAMES, (), ("id",), ("id", "scene"))
-_LONGEST_GAP = 30.0  # seconds, for the usual gap in a scene
 
 
 class Moment(NamedTuple):
@@ -21,7 +25,7 @@ class Moment(NamedTuple):
     world_from_lidar: Array | None = None
 
 
-def read_moments(path: Path) -> dict[str, Moment]:
+def read_moments(path: Path, unit: TimeUnit | None = None) -> dict[str, Moment]:
     """By id. With times and no poses, the sensor stands still."""
     lines, numbers, texts = read_table(path, _COLUMNS)
     given = [name for name in _POSE if name in numbers]
@@ -42,10 +46,25 @@ def read_moments(path: Path) -> dict[str, Moment]:
             pose = pose_matrices(values[:3], values[3:])
             seen.add((scenes[row], time))
         moments[name] = Moment(scenes[row], time, pose)
-    ordered = sorted(seen)
-    gaps = [b[1] - a[1] for a, b in zip(ordered, ordered[1:], strict=False) if a[0] == b[0]]  # noqa: RUF007
-    require(
-        not gaps or np.median(gaps) <= _LONGEST_GAP,
-        f"{path}: timestamps must be in seconds, but a scene's are {np.median(gaps or 0):g} apart",
-    )
-    return moments
+    if not times:
+        return moments
+    numbered = np.unique(scenes, return_inverse=True)[1]
+    seconds = SECONDS[unit or time_unit(np.array(times), numbered, "s", path, path.with_name(NAME))]
+    return {
+        name: moment._replace(timestamp=time * seconds)
+        for (name, moment), time in zip(moments.items(), times, strict=True)
+    }
+
+
+def in_order(paths: Sequence[Path]) -> list[Path]:
+    """By the numbers in their names, so that 10 follows 9, and the time 4.25 comes before 4.3."""
+    fractions = [found for path in paths for found in re.findall(r"\d\.(\d+)", path.stem)]
+    # Among fractions of several lengths, one that ends in 0 counts on: 1.9, 1.10, 1.11.
+    counting = len(set(map(len, fractions))) > 1 and any(re.match(r".+0$", f) for f in fractions)
+    number = re.compile(r"(\d+)" if counting else r"(\d+(?:\.\d+)?)")
+
+    def key(path: Path) -> list[str | Decimal]:
+        parts = number.split(path.name)
+        return [Decimal(part) if place % 2 else part for place, part in enumerate(parts)]
+
+    return sorted(paths, key=key)

@@ -10,9 +10,16 @@ from typing import NamedTuple
 
 from boxwright import limits
 from boxwright.errors import InputError
-from boxwright.files import read_lines
+from boxwright.files import read_lines, uncommented
+from boxwright.omissions import Reason, record
 
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's error, such as #REF!
+_INDEX_NAMES = "", "_", "index", "unnamed:_0"
+_UNUSED = Reason(
+    "unused-column",
+    "files have a column that is not used",
+    "If it should be, give it one of the usual names in a header row.",
+)
 
 
 class Columns(NamedTuple):
@@ -29,39 +36,92 @@ class Table(NamedTuple):
     texts: dict[str, list[str]]
 
 
-def read_table(path: Path, columns: Columns, most: int = limits.LINES) -> Table:
-    """Fields are parted by spaces, tabs, commas or semicolons. A comment line starts with #."""
-    names, table, line = None, Table([], {}, {}), 0
+def read_table(
+    path: Path, columns: Columns, most: int = limits.LINES, declared: Sequence[str] = ()
+) -> Table:
+    """Fields are parted by spaces, tabs, commas or semicolons, and # starts a comment.
+
+    `declared` names the columns of a file that has no header.
+    """
+    table, line, unused = Table([], {}, {}), 0, set[str]()
     try:
+        header, rows = list(declared), list[tuple[int, list[str], bool]]()
         for line, text, commented in _lines(path, most):
             fields, spaced = _fields(text, len(columns.required))
-            words = [columns.known.get(_key(field), "") for field in fields]
-            is_header = words and sum(map(bool, words)) > len(words) / 2
-            if is_header and not (table.lines or names) and (all(words) or not commented):
-                names = _header(fields, words, columns)
-                table.numbers.update({name: [] for name in names if name not in columns.texts})
-                table.texts.update({name: [] for name in names if name in columns.texts})
-            elif fields and not commented:
-                if not (names or columns.usual):
-                    raise ValueError(f"the first row must name the columns, from: {_all(columns)}")
-                row = _aligned(fields, names, columns, spaced)
-                table.lines.append(line)
-                for name, field in row.items():
-                    if name in columns.texts:
-                        table.texts.setdefault(name, []).append(_text(name, field, columns))
-                    else:
-                        table.numbers.setdefault(name, []).append(_number(name, field, columns))
+            if not rows and _is_header(fields, commented, columns):
+                header = fields
+                _names(header, columns)
+            elif fields and not commented and (rows or not _numbers_its_columns(fields)):
+                rows.append((line, fields, spaced))
+        names = _names(header, columns) if header else []
+        unused |= {own for own, name in zip(header, names, strict=True) if not name}
+        table.numbers.update({name: [] for name in names if name and name not in columns.texts})
+        table.texts.update({name: [] for name in names if name in columns.texts})
+
+        indexed = _is_indexed([fields for _, fields, _ in rows], names or columns.usual, columns)
+        for line, fields, spaced in rows:
+            if not (names or columns.usual):
+                raise ValueError(f"the first row must name the columns, from: {_all(columns)}")
+            fields = fields[1:] if indexed else fields
+            if not names and (kept := _without_further(fields, columns, spaced)) != fields:
+                fields, unused = kept, unused | {f"column {len(columns.usual) + 1}"}
+            table.lines.append(line)
+            for name, field in _aligned(fields, names, columns, spaced).items():
+                if name in columns.texts:
+                    table.texts.setdefault(name, []).append(_text(name, field, columns))
+                elif name:
+                    table.numbers.setdefault(name, []).append(_number(name, field, columns))
     except (ValueError, csv.Error) as error:
         raise (
             error if isinstance(error, InputError) else InputError(f"{path}, line {line}: {error}")
         ) from None
+    unused = {own for own in unused if _key(own) not in _INDEX_NAMES and own not in declared}
+    record(_UNUSED, path, bool(unused), 1, unused)
     return table
 
 
 def _lines(path: Path, most: int) -> Iterator[tuple[int, str, bool]]:
+    """Each line's number, its text, and whether it is all a comment, which may be a header."""
     for line, text in read_lines(path, most):
         commented = bool(_COMMENT.match(text))
-        yield line, text.lstrip("# ") if commented else text, commented
+        yield line, text.lstrip("# ") if commented else uncommented(text), commented
+
+
+def _is_header(fields: list[str], commented: bool, columns: Columns) -> bool:
+    words = [columns.known.get(_key(field), "") for field in fields]
+    if commented:
+        return bool(words) and all(words) and set(columns.required) <= set(words)
+    return sum(map(bool, words)) > len(words) / 2 or set(columns.required) <= set(words)
+
+
+def _numbers_its_columns(fields: list[str]) -> bool:
+    """As pandas heads a table that has no names."""
+    named = fields[1:] if fields[0] == "" else fields
+    return len(named) > 6 and named == list(map(str, range(len(named))))
+
+
+def _is_indexed(rows: list[list[str]], names: Sequence[str], columns: Columns) -> bool:
+    """Whether a first column, which has no name, counts the rows."""
+    if not (rows and names and all(len(row) > len(names) and row[0].isdecimal() for row in rows)):
+        return False
+    place, firsts = names.index(columns.texts[0]), [int(row[0]) for row in rows]
+    in_turn = firsts in (list(range(start, start + len(rows))) for start in (0, 1))
+    only_whole = len(rows) > 2 and not any(row[1].lstrip("-").isdecimal() for row in rows)
+    # A number must stand where the name would, and the name one further on.
+    shifted = all(_is_number(row[place]) and not _is_number(row[place + 1]) for row in rows)
+    return shifted and (in_turn or only_whole) and (len(rows) > 1 or not rows[0][1].isdecimal())
+
+
+def _without_further(fields: list[str], columns: Columns, spaced: bool) -> list[str]:
+    """Without columns past the usual ones. After a space, a whole number could end a name."""
+    count, place = len(columns.usual), columns.usual.index(columns.texts[0])
+    if len(fields) <= count or _is_number(fields[place]):
+        return fields
+    if not spaced:
+        return fields[:count]
+    end = next((k for k in range(place + 1, len(fields)) if _is_number(fields[k])), len(fields))
+    is_value = end < len(fields) and not fields[end].isdecimal()
+    return fields[:end] if is_value and place == count - 1 else fields
 
 
 def _fields(text: str, least: int) -> tuple[list[str], bool]:
@@ -90,14 +150,14 @@ def _all(columns: Columns) -> str:
     return " ".join(dict.fromkeys(columns.known.values()))
 
 
-def _header(fields: list[str], names: list[str], columns: Columns) -> list[str]:
-    for field, name in zip(fields, names, strict=True):
-        if not name:
-            raise ValueError(f"no column is called {field!r}; they are: {_all(columns)}")
+def _names(header: list[str], columns: Columns) -> list[str]:
+    """What each of its fields means, or "" for a column that is not used."""
+    names = [columns.known.get(_key(field), "") for field in header]
+    for name in filter(None, names):
         if names.count(name) > 1:
             raise ValueError(f"the header names {name} twice")
     if missing := [name for name in columns.required if name not in names]:
-        raise ValueError(f"the header lacks {', '.join(missing)}")
+        raise ValueError(f"the header lacks {', '.join(missing)}; names are: {_all(columns)}")
     return names
 
 
@@ -109,10 +169,13 @@ def _aligned(
     words = fields[place : place + surplus + 1]
     if spaced and surplus > 0 and not (_is_number(words[0]) or _is_number(words[-1])):
         fields = [*fields[:place], " ".join(words), *fields[place + surplus + 1 :]]
-    elif not spaced and set(names[len(fields) :]) <= set(columns.optional):
+    elif not spaced and set(names[len(fields) :]) <= {"", *columns.optional}:
         fields = fields + [""] * -surplus
     if len(fields) != len(names):
-        advice = ". Name further columns in a header row, and quote a name that holds a number"
+        advice = (
+            ". Name further columns in a header row or as label_columns in dataset.toml, and "
+            "quote a name that holds a number"
+        )
         raise ValueError(
             f"expected the {len(names)} fields {' '.join(names)}, but found {len(fields)}"
             + advice * (surplus > 0)

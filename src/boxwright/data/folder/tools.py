@@ -1,4 +1,4 @@
-"""Label files as two labelling tools write them. A box's tilt is dropped."""
+"""Label files as two labelling tools write them. A tilted box is set upright, and counted."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,11 +6,15 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
+from boxwright.data.dataset import MOST_TILT, TILTED
 from boxwright.data.folder.rows import MAX_METRES, named_boxes
 from boxwright.data.folder.table import clean_name
+from boxwright.data.kitti import rows as kitti
+from boxwright.data.kitti.calibration import read_calibration
 from boxwright.errors import require
-from boxwright.files import read_json
-from boxwright.geometry import Boxes
+from boxwright.files import read_json, spelt
+from boxwright.geometry import Boxes, transform_points, wrap_angle
+from boxwright.omissions import record
 
 _Number = Annotated[float, Meta(ge=-MAX_METRES, le=MAX_METRES)]
 _Name = Annotated[str, Meta(pattern=r"\S")]
@@ -34,8 +38,14 @@ class _SustechBox(Struct):
     obj_id: str | int | None = None
 
 
+class _SustechFile(Struct):
+    objs: list[_SustechBox]
+
+
 def read_sustechpoints(path: Path) -> Boxes:
-    boxes = read_json(path, list[_SustechBox])
+    content = read_json(path, list[_SustechBox] | _SustechFile)  # type: ignore[arg-type]
+    boxes = content.objs if isinstance(content, _SustechFile) else content
+    _count_tilts(path, [np.cos(b.psr.rotation.x) * np.cos(b.psr.rotation.y) for b in boxes])
     rows = [
         [p.position.x, p.position.y, p.position.z, p.scale.x, p.scale.y, p.scale.z, p.rotation.z]
         for p in (box.psr for box in boxes)
@@ -70,8 +80,16 @@ class _Project(Struct):
 
 
 def read_labelcloud(path: Path) -> Boxes:
-    boxes, project, rows = read_json(path, _CloudFile).objects, path.with_name("_classes.json"), []
+    project = path.with_name("_classes.json")
     form = read_json(project, _Project).format if project.is_file() else ""
+    if path.suffix.lower() == ".txt":
+        require(
+            form in ("kitti", "kitti_untransformed"),
+            f"{path}: its boxes could be in the camera's frame or the scan's. The format in "
+            f"{project} must say: kitti or kitti_untransformed",
+        )
+        return _labelcloud_rows(path, transformed=form == "kitti")
+    boxes, rows, ups = read_json(path, _CloudFile).objects, [], []
     for box in boxes:
         centre, sides, turn = box.centroid, box.dimensions, box.rotations
         if box.vertices:
@@ -79,16 +97,44 @@ def read_labelcloud(path: Path) -> Boxes:
             edges = corners[[3, 1, 4]] - corners[0]
             yaw = np.arctan2(edges[0, 1], edges[0, 0])
             rows.append([*corners.mean(0), *np.linalg.norm(edges, axis=1), yaw])
+            ups.append(edges[2, 2] / (rows[-1][5] or 1))
             continue
         require(
             centre and sides and turn, f"{path}: a box needs a centroid, dimensions and rotations"
         )
         assert centre and sides and turn
         require(
-            form in ("centroid_abs", "centroid_rel") or not turn.z,
+            form in ("centroid_abs", "centroid_rel") or not (turn.x or turn.y or turn.z),
             f"{path}: its rotations could be degrees or radians. The format in {project} must say: "
             "centroid_abs or centroid_rel",
         )
         yaw = np.radians((turn.z + 180) % 360 - 180) if form == "centroid_abs" else turn.z
         rows.append([centre.x, centre.y, centre.z, sides.length, sides.width, sides.height, yaw])
+        ups.append(
+            np.cos((np.pi / 180 if form == "centroid_abs" else 1) * np.r_[turn.x, turn.y]).prod()
+        )
+    _count_tilts(path, ups)
     return named_boxes(np.reshape(rows, (-1, 7)), [clean_name(box.name) for box in boxes], None)
+
+
+def _labelcloud_rows(path: Path, transformed: bool) -> Boxes:
+    """KITTI's columns. Untransformed, they hold the centre and the yaw as they are."""
+    rows = kitti.read_labels(path, clean_name)
+    values = rows.values[rows.boxed]
+    centres, sizes, yaws = (
+        values[:, kitti.LOCATION],
+        values[:, kitti.HWL],
+        values[:, kitti.ROTATION],
+    )
+    if transformed:
+        calibration = spelt(path.parents[1] / f"calib/{path.stem}.txt")
+        lidar_from_cam = np.linalg.inv(read_calibration(calibration, lens=False)[1])
+        centres = transform_points(lidar_from_cam, centres) + sizes[:, :1] * [0, 0, 0.5]
+        yaws = wrap_angle(np.pi / 2 - yaws)  # labelCloud's own, a half-turn from KITTI's
+    names = [name for name, boxed in zip(rows.types, rows.boxed, strict=True) if boxed]
+    return named_boxes(np.column_stack([centres, sizes[:, ::-1], yaws]), names, None)
+
+
+def _count_tilts(path: Path, ups: list[float]) -> None:
+    """`ups` are the z of each box's own upward axis."""
+    record(TILTED, path, int((np.abs(ups) < np.cos(MOST_TILT)).sum()), len(ups))

@@ -6,7 +6,7 @@ import numpy as np
 
 from boxwright.data.kitti.rows import numbers
 from boxwright.errors import InputError, require
-from boxwright.files import read_text
+from boxwright.files import read_lines, uncommented
 from boxwright.geometry import Array, Camera
 
 _COLUMNS = {"P2": 4, "R0_rect": 3, "Tr_velo_to_cam": 4}
@@ -15,15 +15,16 @@ _KEYS |= {"r_rect": "R0_rect", "tr_velo_cam": "Tr_velo_to_cam"}  # as the tracki
 _LOOKING_AHEAD = np.array([[0.0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
 
 
-def read_calibration(path: Path, lidar: bool = True) -> tuple[Array, Array]:
+def read_calibration(path: Path, lidar: bool = True, lens: bool = True) -> tuple[Array, Array]:
     """The left colour camera's `image_from_cam` (3, 4) and `cam_from_lidar` (4, 4).
 
     Without `lidar`, only P2 is needed: a missing LiDAR is put at the camera, looking the same way.
+    Without `lens`, P2 is not needed.
     """
     require(path.is_file(), f"{path}: the frame's calibration is missing")
     found: dict[str, Array] = {}
-    for line, text in enumerate(read_text(path).split("\n"), start=1):
-        name, *fields = text.replace(":", " ").split() or [""]
+    for line, text in read_lines(path):
+        name, *fields = uncommented(text).replace(":", " ").split() or [""]
         if (key := _KEYS.get(name.casefold())) is None:
             continue
         try:
@@ -31,6 +32,8 @@ def read_calibration(path: Path, lidar: bool = True) -> tuple[Array, Array]:
                 raise ValueError(f"{key} needs {count} numbers; it has {len(fields)}")
             matrix = np.eye(4)
             matrix[:3, : _COLUMNS[key]] = np.reshape(numbers(fields), (3, -1))
+            if key == "P2" and not matrix[:3].any():  # a dataset that has no camera
+                matrix = np.eye(4)
             if abs(np.linalg.det(matrix)) < 1e-6:
                 raise ValueError(f"{key} cannot be inverted")
             if not np.array_equal(found.setdefault(key, matrix), matrix):
@@ -39,6 +42,8 @@ def read_calibration(path: Path, lidar: bool = True) -> tuple[Array, Array]:
             raise InputError(f"{path}, line {line}: {error}") from None
     if not lidar:
         found = {"R0_rect": np.eye(4), "Tr_velo_to_cam": _LOOKING_AHEAD} | found
+    if not lens:
+        found = {"P2": np.eye(4)} | found
     for key in _COLUMNS:
         require(key in found, f"{path}: there is no {key} row")
     return found["P2"][:3], found["R0_rect"] @ found["Tr_velo_to_cam"]

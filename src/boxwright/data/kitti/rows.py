@@ -1,6 +1,7 @@
 """Label and result files, as they are written: in the camera's frame."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -42,6 +43,11 @@ class Rows:
         """(N,) whether each row is an object with a 3D box."""
         return self.solid & np.array([name != DONT_CARE for name in self.types], bool)
 
+    def renamed(self, names: Mapping[str, str]) -> "Rows":
+        """With each class in `names`, in any letter case, under its new name."""
+        changes = {old.casefold(): spelling(new) for old, new in names.items()}
+        return Rows([changes.get(name.casefold(), name) for name in self.types], self.values)
+
     def text(self) -> str:
         """The file's contents. Scores keep every digit, since rounding them moves AP."""
         lines = []
@@ -52,34 +58,49 @@ class Rows:
         return "".join(lines)
 
 
-def read_labels(path: Path) -> Rows:
-    """Rows of 15 fields."""
-    return _read(path, "label", SCORE)
+def read_labels(path: Path, name: Callable[[str], str] | None = None) -> Rows:
+    """Rows of 15 fields. Some exporters add a score or an id to every row, which is not used.
+
+    `name` gives a class its spelling.
+    """
+    return _read(path, "label", SCORE, name or spelling)
 
 
 def read_results(path: Path) -> Rows:
     """Rows of 16 fields."""
-    return _read(path, "result", SCORE + 1)
+    return _read(path, "result", SCORE + 1, spelling)
 
 
-def _read(path: Path, kind: str, columns: int) -> Rows:
-    types, values = [], []
+def _read(path: Path, kind: str, columns: int, name: Callable[[str], str]) -> Rows:
+    types, values, width = [], [], 0
     for line, fields in read_rows(path, limits.BOXES):
         try:
-            if len(fields) != columns + 1:
+            while len(fields) > columns + 1 and fields[0][0].isalpha() and _is_word(fields[1]):
+                fields[:2] = [" ".join(fields[:2])]
+            is_object = fields[0].casefold() != DONT_CARE.casefold()
+            width = width or (len(fields) if is_object else 0)
+            # Only where all rows have them are further fields more than a number typed in two.
+            further = kind == "label" and len(fields) > columns and not is_object
+            further |= kind == "label" and len(fields) == width > columns
+            if not further and len(fields) != columns + 1:
                 raise ValueError(
                     f"a {kind} row has {columns + 1} fields separated by spaces"
                     f"{', the last a score' * (columns > SCORE)}; this one has {len(fields)}"
                 )
-            types.append(spelling(fields[0]))
-            values.append(numbers(fields[1:]))
-            if kind == "label" and types[-1] != DONT_CARE:
-                sizes = values[-1][HWL]
-                if min(sizes) <= 0 and sizes != [-1, -1, -1]:
-                    raise ValueError("height, width and length must be above 0")
+            if is_object and len(fields) != width:
+                raise ValueError(f"has {len(fields)} fields, but an earlier row has {width}")
+            types.append(name(fields[0]))
+            values.append(numbers(fields[1 : columns + 1]))
+            sizes = values[-1][HWL]
+            if kind == "label" and is_object and min(sizes) <= 0 < max(sizes):
+                raise ValueError("height, width and length must be above 0")
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
     return Rows(types, np.array(values, np.float64).reshape(-1, columns))
+
+
+def _is_word(field: str) -> bool:
+    return field[0].isalpha() and field.casefold() not in ("nan", "inf")
 
 
 def numbers(fields: list[str]) -> list[float]:
@@ -96,4 +117,4 @@ def spelling(name: str) -> str:
     """KITTI's own spelling of a type, or the name itself if it is not one of KITTI's."""
     if not (name[0].isalpha() and name[-1].isalnum()):
         raise ValueError(f"a row starts with a class name such as Car, not {name!r}")
-    return _SPELLINGS.get(name.casefold(), name)
+    return _SPELLINGS.get(name.casefold(), name.replace(" ", "_"))

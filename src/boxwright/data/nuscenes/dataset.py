@@ -1,6 +1,7 @@
 """nuScenes' tables and sensor files, read as they are."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Mapping
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -8,19 +9,30 @@ from typing import Self
 
 import numpy as np
 
-from boxwright.console import note
-from boxwright.data.dataset import Dataset
+from boxwright.data.clouds import require_rows
+from boxwright.data.dataset import MOST_TILT, NO_SENSOR, TILTED, Dataset
+from boxwright.data.description import NAME, read_description
 from boxwright.data.frame import Frame
 from boxwright.data.listing import Listing
 from boxwright.data.nuscenes import official
+from boxwright.data.nuscenes.captures import COLUMNS, Captures
 from boxwright.data.nuscenes.index import load_index
 from boxwright.data.nuscenes.splits import Splits, pick_version, table_folders
 from boxwright.data.nuscenes.tables import KINDS, strings, table_path
-from boxwright.data.sensors import image_size, read_scan, require_scan
+from boxwright.data.scans import Scans, is_bin
 from boxwright.errors import InputError, require
-from boxwright.geometry import Array, Boxes, Camera, pose_matrices, quaternion_yaws
+from boxwright.geometry import Array, Boxes, quaternion_yaws, rotation_matrices
+from boxwright.omissions import Reason, record
 
-_STORED_FIELDS = ("x", "y", "z", "intensity", "ring")
+_NO_VELOCITY = Reason(
+    "no-velocity",
+    "labels in tracks have no velocity, since their neighbours are over 1.5 seconds away",
+    f"If they are nearer, mend the timestamps, or give their time_unit in {NAME}.",
+    notable=0.5,
+)
+_UNKNOWN_MEMBERS = Reason(
+    "unpaired", "names in a split are not in the tables", "Mend the list, or add their scenes."
+)
 
 
 class NuScenesDataset(Dataset):
@@ -30,15 +42,18 @@ class NuScenesDataset(Dataset):
     """
 
     layout = "nuscenes"
-    point_fields = ("x", "y", "z", "intensity", "age")
 
     def __init__(self, root: Path, split: str | None = None) -> None:
         self.folder = pick_version(table_folders(root), split).resolve()
-        self.index = index = load_index(self.folder)
         # The sensor files are beside the tables' folder, or in Lyft's layout one level further up.
         homes = [self.folder.parent, *[self.folder.parent.parent] * self._nested(root)]
+        home = next((h for h in (self.folder, *homes) if (h / NAME).is_file()), homes[-1])
+        self._toml, description = home / NAME, read_description(home)
+        self.index = index = load_index(self.folder, description.time_unit, self._toml)
         inner = Path(*strings(index["capture_file"][index["sample_scan"][:1]])).parts[:1]
         self.root = next((home for home in homes if home.joinpath(*inner).exists()), homes[0])
+        self._captures = Captures(index, self.root)
+        self.scans = Scans(self._captures.some_scans, description, self._toml, COLUMNS)
 
         self.scene_names = strings(index["scene_name"])
         self._splits = Splits(self.folder, homes, self.scene_names)
@@ -49,9 +64,10 @@ class NuScenesDataset(Dataset):
 
         categories = strings(index["category_names"])
         names = [official.CLASS_OF_CATEGORY.get(name, name) for name in categories]
-        self.is_official = names != categories
-        self.classes = tuple(dict.fromkeys([*official.CLASSES * self.is_official, *names]))
-        self._labels = np.array([self.classes.index(name) for name in names], np.int64)
+        others = {name for name in categories if name not in official.CLASS_OF_CATEGORY}
+        self.background_classes = official.UNSCORED if names != categories else ()
+        self.is_official = names != categories and others <= set(official.UNSCORED)
+        self._name_categories(names)
         self.attributes = strings(index["attribute_names"])
 
     @staticmethod
@@ -60,8 +76,29 @@ class NuScenesDataset(Dataset):
 
     @property
     def scored_classes(self) -> tuple[str, ...]:
-        """The ten of the benchmark, or every category of a dataset that has its own."""
-        return official.CLASSES if self.is_official else self.classes
+        """The ten of the benchmark, or all of a dataset that has categories of its own."""
+        return tuple(name for name in self.classes if name not in self.background_classes)
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """With each class in `names`, in any letter case, under its new name."""
+        changes, other = {old.casefold(): new for old, new in names.items()}, copy.copy(self)
+        spellings = {name.casefold(): name for name in self.classes}
+        new = (changes.get(self.classes[k].casefold(), self.classes[k]) for k in self._labels)
+        other._name_categories([spellings.get(name.casefold(), name) for name in new])
+        return other
+
+    def _name_categories(self, names: list[str]) -> None:
+        first = official.CLASSES if self.is_official else ()
+        self.classes = tuple(dict.fromkeys([*first, *names]))
+        self._labels = np.array([self.classes.index(name) for name in names], np.int64)
+
+    @property
+    def point_fields(self) -> tuple[str, ...]:
+        return *(name for name in super().point_fields if name != "age"), "age"
+
+    @property
+    def stored_fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*super().stored_fields, "age"]))
 
     @property
     def tracked_classes(self) -> tuple[str, ...]:
@@ -86,21 +123,23 @@ class NuScenesDataset(Dataset):
         """(frames, 3): where the vehicle was at each LiDAR keyframe."""
         return self.index["capture_ego"][self.index["sample_scan"][self.samples], :3]
 
-    def __getitem__(self, index: int) -> Frame:
-        sample, table = self.samples[index], self.index
-        captures = self._cameras(sample)
-        poses = self._world_from(np.append(table["sample_scan"][sample], captures))
-        cameras = map(self._camera, captures.tolist(), np.linalg.inv(poses[1:]) @ poses[0])
+    def frame(self, index: int) -> Frame:
+        sample, table, form = self.samples[index], self.index, self.scans.format
+        captures = self._captures.images(sample)
+        poses = self._captures.world_from(np.append(table["sample_scan"][sample], captures))
+        cameras = map(self._captures.camera, captures.tolist(), np.linalg.inv(poses[1:]) @ poses[0])
         channels = strings(table["rig_channel"][table["capture_rig"][captures]])
         return Frame(
             self.ids[index],
-            partial(self._read_points, sample),
-            self._world_boxes(self._rows(index)).to_frame(poses[0]) if self.is_labelled else None,
+            partial(self._captures.read_points, form, sample),
+            self._boxes(index, poses[0]) if self.is_labelled else None,
             dict(sorted(zip(channels, cameras, strict=True), key=lambda named: named[0])),
             self.scene_names[table["sample_scene"][sample]],
             1e-6 * float(table["sample_time"][sample]),
             poses[0],
             self.point_fields,
+            form.declared_scale,
+            form.intensities,
         )
 
     def all_ids(self) -> list[str]:
@@ -112,11 +151,21 @@ class NuScenesDataset(Dataset):
         return self.index["instance_token"][track_id].decode()
 
     def world_from_lidar(self, index: int) -> Array:
-        return self._world_from(self.index["sample_scan"][self.samples[index]])
+        return self._captures.world_from(self.index["sample_scan"][self.samples[index]])
 
     def boxes(self, index: int) -> Boxes:
         self._require_labels()
-        return self._world_boxes(self._rows(index)).to_frame(self.world_from_lidar(index))
+        return self._boxes(index, self.world_from_lidar(index))
+
+    def _boxes(self, index: int, world_from_lidar: Array) -> Boxes:
+        rows, source = self._rows(index), f"sample {self.ids[index]}"
+        ups = (
+            rotation_matrices(self.index["label_pose"][rows, 3:])[..., 2] @ world_from_lidar[:3, 2]
+        )
+        record(TILTED, source, (ups < np.cos(MOST_TILT)).sum(), len(ups))
+        speeds = self.index["label_velocity"][rows][self.index["label_linked"][rows], 0]
+        record(_NO_VELOCITY, source, np.isnan(speeds).sum(), len(speeds))
+        return self._world_boxes(rows).to_frame(world_from_lidar)
 
     def listing(self) -> tuple[Listing, Array]:
         """Every frame's labels in world coordinates, and their (N, 4) whole rotations."""
@@ -131,16 +180,21 @@ class NuScenesDataset(Dataset):
         rows, names = self._rows(index), ("label_pose", "label_size")
         return sha256(b"".join(self.index[name][rows].tobytes() for name in names)).hexdigest()
 
-    def has_scan(self, index: int) -> bool:
-        return self._path(self.index["sample_scan"][self.samples[index]]).is_file()
+    def sensor_path(self, index: int, sensor: str) -> Path | None:
+        sample = self.samples[index]
+        scan = [self.index["sample_scan"][sample]]
+        captures = scan if sensor == "lidar" else self._captures.images(sample).tolist()
+        return self._captures.path(captures[0]) if captures else None
 
     def check_scans(self, index: int, sweeps: int) -> None:
-        for capture in self._sweeps(self.samples[index], sweeps):
-            require_scan(self._path(capture), _STORED_FIELDS)
+        for path in map(self._captures.path, self._captures.sweeps(self.samples[index], sweeps)):
+            require(path.is_file(), f"{path}: no such scan")
+            if is_bin(path):
+                require_rows(path, self.scans.format.columns)
 
     def sources(self) -> list[Path]:
-        scans = map(self._path, self.index["sample_scan"][self.samples])
-        return [*(table_path(self.folder, kind) for kind in KINDS), *scans]
+        scans = map(self._captures.path, self.index["sample_scan"][self.samples])
+        return [*(table_path(self.folder, kind) for kind in KINDS), self._toml, *scans]
 
     def subset(self, indices: Iterable[int]) -> Self:
         indices = list(indices)
@@ -153,20 +207,12 @@ class NuScenesDataset(Dataset):
         return self
 
     def present(self, sensor: str) -> Self:
-        captures = self.index["sample_scan"][self.samples]
-        if sensor == "camera":
-            captures = [
-                np.append(self._cameras(s), c)[0]
-                for s, c in zip(self.samples.tolist(), captures, strict=True)
-            ]  # type: ignore[assignment]
-        paths = list(map(self._path, captures))
+        """A scene is left out only if it has none of them."""
+        paths = [self.sensor_path(index, sensor) for index in range(len(self))]
         scenes = self.scenes
-        kept = np.isin(scenes, scenes[[path.is_file() for path in paths]])
-        if not kept.all():
-            note(
-                f"Leaving out {len(set(scenes[~kept]))} scenes of split {self.split!r} that have "
-                f"none of their {sensor} files, such as {paths[kept.argmin()]}."
-            )
+        kept = np.isin(scenes, scenes[[bool(path and path.is_file()) for path in paths]])
+        names = [self.scene_names[scene] for scene in np.unique(scenes[~kept])]
+        record(NO_SENSOR, self.split, (~kept).sum(), len(self), names)
         return self.subset(np.flatnonzero(kept))
 
     def has_split(self, split: str) -> bool:
@@ -203,8 +249,7 @@ class NuScenesDataset(Dataset):
             len(unknown) < max(len(set(names)), 1),
             f"{source}: split {split!r} lists no scene or sample of {self.folder}",
         )
-        if unknown:
-            note(f"{source}: {len(unknown)} names are not in the tables, such as {min(unknown)!r}.")
+        record(_UNKNOWN_MEMBERS, f"{source} {split}", len(unknown), len(set(names)), unknown)
         scenes = np.isin(self.scene_names, names)[self.index["sample_scene"]]
         return scenes | np.isin(tokens, [name.encode() for name in names])
 
@@ -229,40 +274,3 @@ class NuScenesDataset(Dataset):
             lidar_points=table["label_lidar_points"][rows].copy(),
             radar_points=table["label_radar_points"][rows].copy(),
         )
-
-    def _world_from(self, captures: Array) -> Array:
-        """The sensors' poses, each at the time of its own capture."""
-        rigs = self.index["rig_pose"][self.index["capture_rig"][captures]]
-        both = np.stack([self.index["capture_ego"][captures], rigs])
-        world_from_ego, ego_from_sensor = pose_matrices(both[..., :3], both[..., 3:])
-        return world_from_ego @ ego_from_sensor
-
-    def _cameras(self, sample: int) -> Array:
-        captures = np.arange(*self.index["sample_captures"][sample : sample + 2])
-        return captures[self.index["rig_is_camera"][self.index["capture_rig"][captures]]]
-
-    def _path(self, capture: int) -> Path:
-        return self.root / self.index["capture_file"][capture].decode()
-
-    def _camera(self, capture: int, cam_from_lidar: Array) -> Camera:
-        intrinsic = self.index["rig_intrinsic"][self.index["capture_rig"][capture]]
-        path, (width, height) = self._path(capture), self.index["capture_size"][capture].tolist()
-        size = (width, height) if width or not path.is_file() else image_size(path)
-        return Camera(np.hstack([intrinsic, np.zeros((3, 1))]), cam_from_lidar, size, path)
-
-    def _sweeps(self, sample: int, count: int) -> Array:
-        require(count >= 1, f"sweeps must be 1 or more, not {count}")
-        captures = [self.index["sample_scan"][sample]]
-        while len(captures) < count and (earlier := self.index["capture_prev"][captures[-1]]) >= 0:
-            captures.append(earlier)
-        return np.array(captures)
-
-    def _read_points(self, sample: int, sweeps: int, drop_near: bool) -> Array:
-        from boxwright.data.nuscenes.sweeps import merge  # Numba is slow to import
-
-        captures = self._sweeps(sample, sweeps)
-        scans = [read_scan(self._path(capture), _STORED_FIELDS) for capture in captures]
-        poses, times = self._world_from(captures), self.index["capture_time"][captures]
-        key_from_scans = np.linalg.inv(poses[0]) @ poses
-        key_from_scans[0] = np.eye(4)
-        return merge(scans, key_from_scans, 1e-6 * (times[0] - times), drop_near)

@@ -14,16 +14,19 @@ import numpy as np
 
 from boxwright.console import note
 from boxwright.data.cache import Chunks, MappedArrays, cached
+from boxwright.data.clock import SECONDS, time_unit
+from boxwright.data.description import TimeUnit
 from boxwright.data.nuscenes import tables as t
 from boxwright.data.nuscenes.tables import Table, column, look_up, poses, texts
 from boxwright.errors import InputError, require
 from boxwright.geometry import Array
 
-_VERSION = 1
+_VERSION = 2
 _MAX_GAP = 1.5  # seconds to a neighbouring annotation, beyond which a velocity is unknown
 
 
-def load_index(folder: Path) -> MappedArrays:
+def load_index(folder: Path, unit: TimeUnit | None, toml: Path) -> MappedArrays:
+    """Its times are microseconds. `unit` is that of the tables, if `toml` declares it."""
     paths = [t.table_path(folder, kind) for kind in t.KINDS]
     for path in paths:
         require(path.is_file(), f"{path}: no such table")
@@ -31,19 +34,21 @@ def load_index(folder: Path) -> MappedArrays:
     def build() -> Chunks:
         if sum(path.stat().st_size for path in paths) > 3e8:
             note(f"Indexing the tables in {folder}. Later commands reuse the index.")
-        return _Builder(folder).chunks()
+        return _Builder(folder, unit, toml).chunks()
 
-    return cached("nuscenes", (_VERSION, folder.resolve()), paths, build)
+    return cached("nuscenes", (_VERSION, folder.resolve(), unit), paths, build)
 
 
 class _Builder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, unit: TimeUnit | None, toml: Path) -> None:
         self.folder, self.scenes = folder, Table(folder, t.Scene)
         rows = Table(folder, t.Sample).rows
         scenes, times = self.scenes.find(rows, "scene_token"), column(rows, "timestamp")
         order = np.lexsort((times, scenes))
         self.samples = Table(folder, t.Sample, [rows[i] for i in order])
-        self.scene_of, self.times = scenes[order], times[order]
+        unit = unit or time_unit(times, scenes, "us", t.table_path(folder, t.Sample), toml)
+        self.microseconds = SECONDS[unit] / SECONDS["us"]  # in one of the tables' units
+        self.scene_of, self.times = scenes[order], self.microseconds * times[order]
 
         # Tables may hold only part of a scene. Links within it may then lead to the other part.
         known = {"", *self.samples.places}
@@ -117,7 +122,7 @@ class _Builder:
             "sample_scan": scans,
             "sample_captures": self._starts(samples),
             "capture_rig": rig,
-            "capture_time": column(rows, "timestamp"),
+            "capture_time": self.microseconds * column(rows, "timestamp"),
             "capture_file": texts(row.filename for row in rows),
             "capture_size": np.array([(r.width or 0, r.height or 0) for r in rows], np.int32),
             "capture_prev": self._links(t.Capture, places, "prev", earlier, samples),
@@ -162,6 +167,7 @@ class _Builder:
             self._links(t.Annotation, places, *link, samples) for link in links.items()
         )
         labels["velocity"] = _velocities(labels["pose"], 1e-6 * self.times[samples], before, after)
+        labels["linked"] = (before >= 0) | (after >= 0)
         order = np.argsort(samples, kind="stable")
         return {f"label_{name}": values[order] for name, values in labels.items()} | {
             "sample_labels": self._starts(samples[order]),

@@ -31,6 +31,14 @@ CLASS_OF_CATEGORY = {
     "movable_object.trafficcone": "traffic_cone",
     "movable_object.barrier": "barrier",
 }
+# The categories that no benchmark class takes, with those of its segmentation tables.
+UNSCORED = (
+    *("animal", BICYCLE_RACK, "movable_object.debris", "movable_object.pushable_pullable"),
+    *(f"human.pedestrian.{kind}" for kind in ("personal_mobility", "stroller", "wheelchair")),
+    *("vehicle.emergency.ambulance", "vehicle.emergency.police", "vehicle.ego", "noise"),
+    *(f"flat.{kind}" for kind in ("driveable_surface", "other", "sidewalk", "terrain")),
+    *(f"static.{kind}" for kind in ("manmade", "other", "vegetation")),
+)
 
 ATTRIBUTES = (
     "vehicle.moving",

@@ -9,18 +9,34 @@ from typing import Any, ClassVar
 import msgspec
 import numpy as np
 
-from boxwright.console import note, progress
-from boxwright.data.listing import Listing
+from boxwright.console import progress
+from boxwright.data.listing import UNMATCHED, Listing
 from boxwright.data.nuscenes import official
 from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.tables import Quaternion, Vector, Whole, column
 from boxwright.errors import InputError, require
-from boxwright.files import explain, read_json, replacing
+from boxwright.files import explain, read_json
 from boxwright.geometry import Array, Boxes, quaternion_yaws, yaw_quaternions
+from boxwright.omissions import Reason, record
 
 MAX_BOXES = 500  # in a frame
 _SOURCES = ("use_camera", "use_lidar", "use_radar", "use_map", "use_external")
 _BATCH = 20_000  # boxes that are Python objects at one time
+
+_OTHER_SPLIT = Reason(
+    "other-split", "samples of the results are not in the split", "--split chooses other frames."
+)
+_NOT_SUBMITTED = Reason(
+    "other-class",
+    "boxes are not written, since a submission for this dataset has no such class",
+    "Train with the dataset's own names.",
+)
+_SURPLUS = Reason(
+    "surplus",
+    f"boxes are not written, since they are not finite or not among a frame's best {MAX_BOXES}",
+    "Keep fewer, by model.decode.keep.",
+    notable=0.1,
+)
 
 
 class _Box(msgspec.Struct, gc=False, omit_defaults=True):
@@ -51,9 +67,6 @@ class _Track(_Box, omit_defaults=True):
     num_pts: Whole = -1
 
 
-_KINDS: dict[object, str] = {_Detection: "detections", _Track: "tracks", None: "nothing"}
-
-
 class _File(msgspec.Struct):
     results: dict[str, msgspec.Raw]
     meta: dict[str, Any] = {}
@@ -73,27 +86,16 @@ def sensors_used(*names: str) -> dict[str, bool]:
     return {key: key.removeprefix("use_") in names for key in _SOURCES}
 
 
-def submission_kind(path: Path) -> str | None:
-    """What an existing file holds: "detections", "tracks", "nothing", or None if not results."""
-    try:
-        return _KINDS[_kind(path, read_json(path, _File).results)]
-    except InputError:
-        return None
+def read_submission(
+    dataset: NuScenesDataset,
+    path: Path,
+    partial: bool = False,
+    renamed: Mapping[str, str] | None = None,
+) -> Submission:
+    """The results for the dataset's frames. With `partial`, only for those that the file has.
 
-
-def require_replaceable(path: Path, kind: str, force: bool) -> None:
-    """Earlier results of the same kind may be replaced. Anything else needs `force`."""
-    require(not path.is_dir(), f"{path}: is a folder; nuScenes results are one JSON file")
-    require(
-        force
-        or not (path.is_file() and path.stat().st_size)
-        or submission_kind(path) in (kind, "nothing"),
-        f"{path}: exists and does not hold earlier {kind}. Use another --out, or --force.",
-    )
-
-
-def read_submission(dataset: NuScenesDataset, path: Path, partial: bool = False) -> Submission:
-    """The results for the dataset's frames. With `partial`, only for those that the file has."""
+    `renamed` gives classes of the file new names.
+    """
     require(path.is_file(), f"{path}: not a file; nuScenes results are one JSON file")
     file = read_json(path, _File)
     dataset = _covered(dataset, path, file.results, partial)
@@ -102,13 +104,19 @@ def read_submission(dataset: NuScenesDataset, path: Path, partial: bool = False)
     meta = file.meta
     del file
 
-    reader, parts, counts = _Reader(dataset, path, _kind(path, texts) or _Detection), [], []
+    reader = _Reader(dataset, path, _kind(path, texts) or _Detection, renamed or {})
+    parts, counts = [], []
     for token in progress(list(texts), "Reading results"):
         counts.append(reader.add(token, texts.pop(token)))
         if reader.waiting > _BATCH or not texts:
             parts.append(reader.take())
     frames = np.repeat([places[token] for token in reader.tokens], counts).astype(np.int64)
-    return Submission(dataset, Listing(frames, Boxes.joined(parts)), meta)
+    listing, scored = Listing(frames, Boxes.joined(parts)), reader.classes[: reader.scored]
+    others = listing.boxes.labels >= len(scored)
+    names = {reader.classes[label] for label in np.unique(listing.boxes.labels[others])}
+    record(UNMATCHED, path, others.sum(), len(others), names)
+    listing = listing.where(~others) if names else listing
+    return Submission(dataset, listing._replace(boxes=replace(listing.boxes, classes=scored)), meta)
 
 
 def _covered(
@@ -131,7 +139,7 @@ def _covered(
     if len(found) < len(results):
         if strangers := set(results).difference(dataset.all_ids()):
             raise InputError(f"{path}: sample {min(strangers)} is not in {dataset.folder}")
-        note(f"Leaving out {len(results) - len(found)} samples of {path} that are not in {split}.")
+        record(_OTHER_SPLIT, path, len(results) - len(found), len(results))
     return dataset.subset(found)
 
 
@@ -154,9 +162,15 @@ def _decode(decoder: msgspec.json.Decoder[Any], path: Path, token: str, text: ms
 class _Reader:
     """Decodes samples one by one, and turns them into arrays a batch at a time."""
 
-    def __init__(self, dataset: NuScenesDataset, path: Path, kind: type[_Box]) -> None:
+    def __init__(
+        self, dataset: NuScenesDataset, path: Path, kind: type[_Box], renamed: Mapping[str, str]
+    ) -> None:
         self.path, self.kind, self.decoder = path, kind, msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
-        self.classes = dataset.tracked_classes if kind is _Track else dataset.scored_classes
+        own = dataset.tracked_classes if kind is _Track else dataset.scored_classes
+        # A model of nuScenes itself may be tried on a dataset that has only some of its classes.
+        others = () if dataset.is_official else official.CLASSES
+        self.classes, self.scored = tuple(dict.fromkeys([*own, *others])), len(own)
+        self._renamed = {old.casefold(): new.casefold() for old, new in renamed.items()}
         self.attributes = list(dict.fromkeys(["", *official.ATTRIBUTES, *dataset.attributes]))
         self.tokens: list[str] = []
         self._rows: list[Any] = []
@@ -190,7 +204,7 @@ class _Reader:
                 row.velocity = row.velocity or (None, None)
         boxes = Boxes(
             geometry,
-            self._indices(kind.name_key, self.classes),
+            self._indices(kind.name_key, self.classes, **self._other_names()),
             self.classes,
             column(rows, kind.score_key),
             column(rows, "velocity", width=2),
@@ -206,7 +220,16 @@ class _Reader:
         self._rows, self._owners = [], []
         return boxes
 
-    def _indices(self, key: str, names: Sequence[str], **more: int) -> Array:
+    def _other_names(self) -> dict[str, int]:
+        """The classes of the rows' names that are renamed."""
+        if not self._renamed:
+            return {}
+        places = {name.casefold(): place for place, name in enumerate(self.classes)}
+        names = set(map(attrgetter(self.kind.name_key), self._rows))
+        meant = {name: self._renamed.get(name.casefold()) for name in names}
+        return {name: places[new] for name, new in meant.items() if new in places}
+
+    def _indices(self, key: str, names: Sequence[str], /, **more: int) -> Array:
         places = {name: place for place, name in enumerate(names)} | more
         values = map(attrgetter(key), self._rows)
         try:
@@ -226,13 +249,18 @@ def as_submitted(dataset: NuScenesDataset, index: int, boxes: Boxes) -> Boxes:
     """
     assert boxes.scores is not None
     tracks = boxes.track_ids is not None
-    sound = np.isfinite(boxes.geometry).all(axis=1) & np.isfinite(boxes.scores)
-    boxes = boxes[sound].relabelled(dataset.tracked_classes if tracks else dataset.scored_classes)
+    source, scored = f"sample {dataset.ids[index]}", {n.casefold() for n in dataset.scored_classes}
+    others = [name for name in boxes.names if name.casefold() not in scored]
+    record(_NOT_SUBMITTED, source, len(others), len(boxes), others)
+    boxes = boxes.relabelled(dataset.tracked_classes if tracks else dataset.scored_classes)
     assert boxes.scores is not None
-    boxes = boxes[np.argsort(-boxes.scores, kind="stable")[:MAX_BOXES]]
+    order, count = np.argsort(-boxes.scores, kind="stable"), len(boxes)
+    sound = np.isfinite(boxes.geometry).all(axis=1) & np.isfinite(boxes.scores)
+    boxes = boxes[order[sound[order]][:MAX_BOXES]]
+    record(_SURPLUS, source, count - len(boxes), count)
     boxes = boxes.to_world(dataset.world_from_lidar(index))
     velocities = np.zeros((len(boxes), 2)) if boxes.velocities is None else boxes.velocities
-    usual = official.USUAL_ATTRIBUTES if dataset.is_official else {}
+    usual = official.USUAL_ATTRIBUTES if dataset.background_classes else {}
     choices = np.array([usual.get(name, ("", "")) for name in boxes.classes], object)
     moving = (np.hypot(*velocities.T) > official.MOVING).astype(int)
     return replace(boxes, velocities=velocities, attributes=choices[boxes.labels, moving])
@@ -241,8 +269,8 @@ def as_submitted(dataset: NuScenesDataset, index: int, boxes: Boxes) -> Boxes:
 def write_submission(
     path: Path, ids: Sequence[str], frames: Iterable[Boxes], meta: Mapping[str, Any]
 ) -> None:
-    """Write each frame's boxes, which are in world coordinates: all of them, or nothing."""
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    """Write each frame's boxes, which are in world coordinates."""
+    with path.open("wb") as file:
         file.write(b'{"meta":%b,"results":{' % msgspec.json.encode(meta))
         for number, (token, boxes) in enumerate(zip(ids, frames, strict=True)):
             entry = msgspec.json.encode({token: _rows(token, boxes)})[1:-1]

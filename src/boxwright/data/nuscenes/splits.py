@@ -4,20 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from boxwright.data.nuscenes.official import SPLITS
-from boxwright.data.nuscenes.tables import KINDS
 from boxwright.errors import InputError
-from boxwright.files import read_json, read_text
+from boxwright.files import read_json, read_lines, spelt, uncommented
 
 _TELLING = ("sample", "sample_data", "sample_annotation", "scene")
-_TABLES = {"log", "map", "splits", *(kind.table for kind in KINDS)}
 
 
 def _holds_tables(folder: Path) -> bool:
     return sum((folder / f"{name}.json").is_file() for name in _TELLING) > 1
-
-
-def is_table(path: Path) -> bool:
-    return path.stem in _TABLES and _holds_tables(path.resolve().parent)
 
 
 def table_folders(root: Path) -> list[Path]:
@@ -70,9 +64,8 @@ class Splits:
         if self.file.is_file() and split in (lists := read_json(self.file, dict[str, list[str]])):
             return str(self.file), lists[split]
         for home in self._homes:
-            for path in home / f"{split}.txt", home / f"ImageSets/{split}.txt":
+            for path in map(spelt, (home / f"{split}.txt", home / f"ImageSets/{split}.txt")):
                 if path.is_file():
-                    return str(path), list(
-                        filter(None, map(str.strip, read_text(path).split("\n")))
-                    )
+                    lines = (uncommented(text).strip() for _, text in read_lines(path))
+                    return str(path), list(filter(None, lines))
         return None

@@ -3,10 +3,11 @@
 import math
 from typing import Annotated, Literal
 
+import numpy as np
 from msgspec import Meta
 
 from boxwright.errors import require
-from boxwright.geometry import Grid
+from boxwright.geometry import Array, Grid
 from boxwright.settings import (
     Names,
     NonNegative,
@@ -106,6 +107,15 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
     @property
     def voxel_layers(self) -> int:
         return round((self.point_range[5] - self.point_range[2]) / self.voxels.height)
+
+    @property
+    def range_text(self) -> str:
+        return f"model.point_range is {list(self.point_range)}"
+
+    def holds(self, points: Array) -> Array:
+        """(N, 3+) -> (N,) whether each is in range."""
+        places = points[:, :3]
+        return np.all((places >= self.point_range[:3]) & (places < self.point_range[3:]), axis=1)
 
     def point_units(self, fields: int) -> list[float]:
         """What the first layer divides each field by.

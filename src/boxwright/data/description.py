@@ -1,0 +1,31 @@
+"""`dataset.toml`: what a dataset's files cannot say. What it declares always wins."""
+
+from pathlib import Path
+from typing import Literal
+
+from boxwright.errors import require
+from boxwright.files import read_toml
+from boxwright.settings import Positive, Settings, Size
+
+NAME = "dataset.toml"
+TimeUnit = Literal["s", "ms", "us", "ns"]
+
+
+class Description(Settings, frozen=True):
+    columns: tuple[str, ...] = ()  # of .bin and .npy scans
+    intensity_scale: Positive | None = None
+    time_unit: TimeUnit | None = None
+    frame_rate: Positive | None = None  # for a folder
+    label_columns: tuple[str, ...] = ()  # for a folder's label files that have no header
+    image_size: tuple[Size, Size] | None = None  # for KITTI's frames that have no image
+    view: Literal["camera", "all"] | None = None  # what KITTI's labels cover
+
+    def __post_init__(self) -> None:
+        names = [name.casefold() for name in self.columns]
+        require(not names or set("xyz") <= set(names), "columns must include x, y and z")
+        named = [name for name in names if name != "_"]
+        require(len(set(named)) == len(named), "columns names one twice; call an unused one _")
+
+
+def read_description(root: Path) -> Description:
+    return read_toml(root / NAME, Description) if (root / NAME).is_file() else Description()
