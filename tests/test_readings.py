@@ -227,3 +227,9 @@ def test_a_recipe_trains_on_any_named_fields(recipe, fields, run, tmp_path):
     bare = np.column_stack([named[name] for name in fields.split()])
     assert detector.point_fields == tuple(fields.split()) and len(detector.detect(bare))
     assert_allclose(detector.detect(frame).scores, detector.detect(bare).scores)
+
+
+def test_an_intensity_that_never_varies_is_not_trained_on(run, tmp_path):
+    data = yard(tmp_path / "data", change=lambda p, _: np.c_[p[:, :3], np.full(len(p), 100)])
+    run("train", "centerpoint-auto", data, "--out", tmp_path / "run", *AUTO)
+    assert bw.load(tmp_path / "run").point_fields == ("x", "y", "z")

@@ -13,7 +13,6 @@ from boxwright.geometry import Array
 from boxwright.omissions import Ledger
 
 _LEAST_BOXES, _LEAST_YAWS = 3, 10
-_LEAST_FRAMES = 10  # in a validation split that was not listed, to expect every class
 _LONG = r"\b(car|van|truck|bus|tram|trailer|vehicle|boat|ship|\w*cycl\w+|\w*bike)s?\b"
 _WIDE = r"barrier|sign|gate|fence|door|board|bench|wall|rack|shelf|pedestrian|person|human"
 
@@ -55,6 +54,6 @@ def split_findings(dataset: Dataset, classes: Mapping[str, set[str]]) -> Iterato
         evidence = f"These classes are only in val, so they cannot be learnt: {some(alone, 10)}."
         yield Finding("class-split", evidence, fix)
     alone = sorted(spellings[name] for name in set(train) - set(val) if name in spellings)
-    if alone and (len(sides[1]) >= _LEAST_FRAMES or not dataset.chosen_val):
+    if alone and not dataset.chosen_val:  # a split that nobody listed is not the data's fault
         evidence = f"These classes are only in train, so they get no score: {some(alone, 10)}."
         yield Finding("class-split", evidence, fix)

@@ -39,10 +39,12 @@ class ObjectBank:
 
 
 def _collect(dataset: Dataset, classes: Sequence[str], config: DataConfig) -> Chunks:
+    fields = config.fields_of(dataset)
+
     def objects(index: int) -> dict[str, Array]:
         frame = dataset[index]
         assert frame.boxes is not None
-        points, boxes = config.points(frame), config.labels(frame.boxes, classes)
+        points, boxes = config.points(frame, fields), config.labels(frame.boxes, classes)
         inside = points_inside(points, boxes.geometry)
         enough = inside.counts >= _MIN_POINTS
         boxes = boxes[enough]

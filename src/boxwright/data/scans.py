@@ -61,6 +61,7 @@ class ScanFormat:
     declared_scale: float | None = None
     intensities: Intensities | None = None
     signed: bool = False  # whether negative intensities are usual
+    has_one_intensity: bool = False  # as where a format has the field, and the sensor does not
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -261,5 +262,8 @@ def _judged(form: ScanFormat, scans: Sequence[Fields]) -> ScanFormat:
         alike = [
             values for values, own in zip(each, seen, strict=True) if not own.contradict(usual)
         ]
-        form = replace(form, intensities=Intensities.of(np.concatenate(alike)), signed=bool(signed))
+        values = np.concatenate(alike)
+        constant = len(values) > 100 and not np.ptp(values)
+        judged = Intensities.of(values)
+        form = replace(form, intensities=judged, signed=bool(signed), has_one_intensity=constant)
     return replace(form, stored=stored)

@@ -34,8 +34,12 @@ class DataConfig(Settings, frozen=True):
         require("age" not in fields[:-1], "data.point_fields has any age last")
 
     def fields_of(self, dataset: Dataset) -> tuple[str, ...]:
-        """The point fields that are trained on."""
-        return self.point_fields or dataset.point_fields
+        """The point fields that are trained on. An intensity that never varies would leave its
+        weights untrained, for other scans to meet.
+        """
+        fields = dataset.point_fields
+        is_filler = fields[-1] == "intensity" and dataset.scans.format.has_one_intensity
+        return self.point_fields or (fields[:-1] if is_filler else fields)
 
     def points(self, frame: Frame, fields: Sequence[str] = ()) -> Array:
         return frame.read_points(self.sweeps, self.drop_near, fields or self.point_fields)

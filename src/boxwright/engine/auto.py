@@ -10,6 +10,7 @@ import numpy as np
 
 from boxwright.data import Dataset, open_dataset
 from boxwright.data.listing import class_names
+from boxwright.data.selection import DataConfig
 from boxwright.engine.recipe import Recipe, changed_tree, load_recipe
 from boxwright.errors import require
 from boxwright.geometry import Array
@@ -34,7 +35,7 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[s
     frames = [boxes[boxes.learnable] for boxes in map(sample.boxes, range(len(sample)))]
     aliased = {name.casefold() for name in reading.get("aliases", ())}
     scored = getattr(dataset, "scored_classes", None)
-    fields = reading.get("point_fields") or dataset.point_fields
+    fields = reading.get("point_fields") or DataConfig().fields_of(dataset)
     require(isinstance(fields, list | tuple), "data.point_fields is a list of names")
     found = [n for n in class_names(frames) if n.casefold() not in aliased and n in (scored or [n])]
     own = load_recipe(AUTO, [c for c in changes if c.startswith("model.groups")]).model.classes

@@ -32,7 +32,7 @@ class Header(_Versioned, frozen=True):
         """In words, what makes these two runs and not one."""
         own, others = (
             {
-                "recipe": in_one_pass(header.recipe),
+                "recipe": as_continued(header.recipe),
                 **{name: getattr(header, name) for name in _SAME_IN_A_RUN},
                 "total_batch": header.total_batch or header.recipe.train.batch_size,
                 "scans_or_images": header.scans if self.scans and other.scans else "",
@@ -42,10 +42,11 @@ class Header(_Versioned, frozen=True):
         return " and ".join(name for name in own if own[name] != others[name]).replace("_", " ")
 
 
-def in_one_pass(recipe: Recipe) -> Recipe:
-    """A run that ran out of memory goes on in smaller passes."""
+def as_continued(recipe: Recipe) -> Recipe:
+    """A run that ran out of memory goes on in smaller passes. Its point fields may be named."""
     train = msgspec.structs.replace(recipe.train, micro_batch=0)
-    return msgspec.structs.replace(recipe, train=train)
+    data = msgspec.structs.replace(recipe.data, point_fields=())
+    return msgspec.structs.replace(recipe, train=train, data=data)
 
 
 def read_header(path: Path, text: str | None) -> Header:

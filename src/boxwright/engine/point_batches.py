@@ -60,6 +60,8 @@ class PointBatches(ShuffledBatches):
         """With `fixed_shapes`, the loader counts any voxels, and a batch ends with its capacity."""
         super().__init__(dataset, recipe, seed, ranks)
         self.fixed_shapes, self.fields = fixed_shapes, recipe.data.fields_of(dataset)
+        # Where all else has one intensity, another would give the objects away.
+        self.repainted = () if dataset.scans.format.has_one_intensity else self.fields
         classes = recipe.model.classes
         self.quotas = [recipe.augment.paste.get(name, 0) for name in classes]
         self.bank = ObjectBank(dataset, classes, recipe.data) if any(self.quotas) else None
@@ -76,10 +78,10 @@ class PointBatches(ShuffledBatches):
     def sample(self, number: int) -> tuple[Array, Boxes]:
         recipe, (frame, rng, epoch) = self.recipe, self.draw(number)
         assert frame.boxes is not None
-        points = recipe.data.points(frame)
+        points = recipe.data.points(frame, self.fields)
         boxes = recipe.data.labels(frame.boxes, recipe.model.classes)
         if self.bank and epoch < recipe.augment.paste_until * recipe.train.epochs:
             obstacles, on_ground = frame.boxes.geometry, recipe.augment.paste_on_ground
             points, boxes = paste(points, boxes, obstacles, self.bank, self.quotas, rng, on_ground)
-        points, boxes = vary_objects(points, boxes, recipe.augment.objects, rng, self.fields)
+        points, boxes = vary_objects(points, boxes, recipe.augment.objects, rng, self.repainted)
         return move_scene(points, boxes, recipe.augment, rng)

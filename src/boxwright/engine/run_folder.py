@@ -55,7 +55,7 @@ class RunFolder:
 
     def _holds(self, recipe: "Recipe", exactly: bool = False) -> bool:
         """A file that says the same may be the one that was given, with the user's comments."""
-        from boxwright.engine.header import in_one_pass
+        from boxwright.engine.header import as_continued
         from boxwright.engine.recipe import load_recipe
 
         try:
@@ -65,7 +65,7 @@ class RunFolder:
         return (
             held == recipe
             if exactly or not self.unfinished
-            else in_one_pass(held) == in_one_pass(recipe)
+            else as_continued(held) == as_continued(recipe)
         )
 
     @contextmanager
