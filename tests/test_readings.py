@@ -233,3 +233,15 @@ def test_an_intensity_that_never_varies_is_not_trained_on(run, tmp_path):
     data = yard(tmp_path / "data", change=lambda p, _: np.c_[p[:, :3], np.full(len(p), 100)])
     run("train", "centerpoint-auto", data, "--out", tmp_path / "run", *AUTO)
     assert bw.load(tmp_path / "run").point_fields == ("x", "y", "z")
+
+
+def test_one_of_several_lidars_must_be_named(tables):
+    expected = bw.open_dataset(tables.root)[0].points
+    with tables.editing("sensor") as rows:
+        for row in rows:
+            if row["channel"] in ("LIDAR_TOP", "CAM_BACK"):
+                row.update(channel=row["channel"].partition("_")[2], modality="lidar")
+    with pytest.raises(bw.InputError, match="has the LiDARs BACK, TOP"):
+        bw.open_dataset(tables.root)
+    (tables.root / "dataset.toml").write_text('lidar = "TOP"')
+    assert (bw.open_dataset(tables.root)[0].points == expected).all()

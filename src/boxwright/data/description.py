@@ -18,6 +18,7 @@ class Description(Settings, frozen=True):
     frame_rate: Positive | None = None  # for a folder
     label_columns: tuple[str, ...] = ()  # for a folder's label files that have no header
     image_size: tuple[Size, Size] | None = None  # for KITTI's frames that have no image
+    lidar: str = ""  # the channel to use, in nuScenes' schema
     view: Literal["camera", "all"] | None = None  # what KITTI's labels cover
 
     def __post_init__(self) -> None:

@@ -38,6 +38,11 @@ _LEVEL = Camera(
 )
 _SAMPLED_FRAMES = 2000  # of other splits, for their classes
 
+_NO_IDS = Reason(
+    "no-track-ids",
+    "files lack the track ids that the others have, so tracking is not scored",
+    "Give every file a track_id column.",
+)
 _UNSCORED_LABELS = Reason(
     "unscored-class",
     "labels are not scored, since KITTI's metric has only Car, Pedestrian and Cyclist",
@@ -163,7 +168,8 @@ class _Folder(Results):
         scored = class_names(labels)
         known = {name.casefold() for name in scored}
         classes = scored + tuple(n for n in class_names(self.found) if n.casefold() not in known)
-        comparison = Comparison(_listed(labels, classes), _listed(self.found, classes), scored)
+        sides = _listed(labels, classes, "the labels"), _listed(self.found, classes, "the results")
+        comparison = Comparison(*sides, scored)
         _count_unmatched(comparison, self.dataset, self._every_class)
         return comparison
 
@@ -186,10 +192,13 @@ def _count_unmatched(
     record(UNMATCHED, dataset.split, count, len(found), others)
 
 
-def _listed(frames: Sequence[Boxes], classes: tuple[str, ...]) -> Listing:
+def _listed(frames: Sequence[Boxes], classes: tuple[str, ...], side: str) -> Listing:
     """Track ids are kept if every frame with boxes has them. Files may differ in their columns."""
     parts, filled = [], [boxes for boxes in frames if len(boxes)]
-    tracked = bool(filled) and all(boxes.track_ids is not None for boxes in filled)
+    without = sum(boxes.track_ids is None for boxes in filled)
+    tracked = bool(filled) and not without
+    if without < len(filled):
+        record(_NO_IDS, side, without, len(filled))
     for boxes in (own.relabelled(classes) for own in frames):
         ids = (boxes.track_ids if len(boxes) else boxes.labels) if tracked else None
         levels = np.full(len(boxes), "") if boxes.visibility is None else boxes.visibility

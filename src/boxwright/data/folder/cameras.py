@@ -1,14 +1,27 @@
 """A folder's cameras: `camera/NAME/ID.jpg`, calibrated by `calib/camera/NAME.json`."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
 from boxwright.data.sensors import IMAGE_SUFFIXES, image_size
 from boxwright.errors import require
-from boxwright.files import read_json
+from boxwright.files import files_in, read_json
 from boxwright.geometry import Array, Camera
+from boxwright.omissions import Reason, record
+
+_UNCALIBRATED = Reason(
+    "calibration",
+    "cameras are left out, since they have no calibration",
+    "Give each its calib/camera/NAME.json.",
+)
+_DISTORTED = Reason(
+    "calibration",
+    "calibrations have a lens distortion, which is not applied",
+    "Undistort the images, and take it out.",
+)
 
 _Rows = list[float | list[float]]
 
@@ -19,6 +32,7 @@ class _Calibration(Struct):
     lidar_to_camera: _Rows = []
     camera_to_lidar: _Rows = []
     rect: _Rows = []  # KITTI's rectification, which follows the extrinsic matrix
+    distortion: Any = None
 
 
 def image_path(home: Path, camera: str, stem: str) -> Path | None:
@@ -28,9 +42,11 @@ def image_path(home: Path, camera: str, stem: str) -> Path | None:
 
 def camera_names(home: Path) -> list[str]:
     """Those that have a calibration."""
-    folders = (path for path in sorted(home.glob("camera/*")) if path.is_dir())
-    calibrated = {path.name.removesuffix(".json") for path in home.glob("calib/camera/*")}
-    return [folder.name for folder in folders if folder.name in calibrated]
+    names = [path.name for path in files_in(home / "camera") if path.is_dir()]
+    calibrated = {path.name.removesuffix(".json") for path in files_in(home / "calib/camera")}
+    others = set(names) - calibrated
+    record(_UNCALIBRATED, home, len(others), len(names), others)
+    return [name for name in names if name in calibrated]
 
 
 def read_camera(home: Path, name: str, image: Path) -> Camera:
@@ -39,6 +55,7 @@ def read_camera(home: Path, name: str, image: Path) -> Camera:
     path = own if own.is_file() else home / "calib/camera" / f"{name}.json"
     require(path.is_file(), f"{own}: no such calibration, and no {path.name} for every frame")
     given = read_json(path, _Calibration)
+    record(_DISTORTED, path, isinstance(given.distortion, list) and any(given.distortion), 1)
     lens, pose = _flat(given.intrinsic), _flat(given.extrinsic or given.lidar_to_camera)
     inverted, rect = not len(pose), _flat(given.rect) if given.rect else np.eye(3).ravel()
     pose = _flat(given.camera_to_lidar) if inverted else pose

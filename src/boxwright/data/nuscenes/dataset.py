@@ -49,7 +49,7 @@ class NuScenesDataset(Dataset):
         homes = [self.folder.parent, *[self.folder.parent.parent] * self._nested(root)]
         home = next((h for h in (self.folder, *homes) if (h / NAME).is_file()), homes[-1])
         self._toml, description = home / NAME, read_description(home)
-        self.index = index = load_index(self.folder, description.time_unit, self._toml)
+        self.index = index = load_index(self.folder, description, self._toml)
         inner = Path(*strings(index["capture_file"][index["sample_scan"][:1]])).parts[:1]
         self.root = next((home for home in homes if home.joinpath(*inner).exists()), homes[0])
         self._captures = Captures(index, self.root)

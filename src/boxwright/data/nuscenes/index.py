@@ -15,7 +15,7 @@ import numpy as np
 from boxwright.console import note
 from boxwright.data.cache import Chunks, MappedArrays, cached
 from boxwright.data.clock import SECONDS, time_unit
-from boxwright.data.description import TimeUnit
+from boxwright.data.description import Description
 from boxwright.data.nuscenes import tables as t
 from boxwright.data.nuscenes.tables import Table, column, look_up, poses, texts
 from boxwright.errors import InputError, require
@@ -25,8 +25,8 @@ _VERSION = 2
 _MAX_GAP = 1.5  # seconds to a neighbouring annotation, beyond which a velocity is unknown
 
 
-def load_index(folder: Path, unit: TimeUnit | None, toml: Path) -> MappedArrays:
-    """Its times are microseconds. `unit` is that of the tables, if `toml` declares it."""
+def load_index(folder: Path, description: Description, toml: Path) -> MappedArrays:
+    """Its times are microseconds. `description` is from the file `toml`."""
     paths = [t.table_path(folder, kind) for kind in t.KINDS]
     for path in paths:
         require(path.is_file(), f"{path}: no such table")
@@ -34,19 +34,21 @@ def load_index(folder: Path, unit: TimeUnit | None, toml: Path) -> MappedArrays:
     def build() -> Chunks:
         if sum(path.stat().st_size for path in paths) > 3e8:
             note(f"Indexing the tables in {folder}. Later commands reuse the index.")
-        return _Builder(folder, unit, toml).chunks()
+        return _Builder(folder, description, toml).chunks()
 
-    return cached("nuscenes", (_VERSION, folder.resolve(), unit), paths, build)
+    identity = _VERSION, folder.resolve(), description.time_unit, description.lidar
+    return cached("nuscenes", identity, paths, build)
 
 
 class _Builder:
-    def __init__(self, folder: Path, unit: TimeUnit | None, toml: Path) -> None:
+    def __init__(self, folder: Path, description: Description, toml: Path) -> None:
         self.folder, self.scenes = folder, Table(folder, t.Scene)
         rows = Table(folder, t.Sample).rows
         scenes, times = self.scenes.find(rows, "scene_token"), column(rows, "timestamp")
         order = np.lexsort((times, scenes))
         self.samples = Table(folder, t.Sample, [rows[i] for i in order])
-        unit = unit or time_unit(times, scenes, "us", t.table_path(folder, t.Sample), toml)
+        self.lidar, self.toml, table = description.lidar, toml, t.table_path(folder, t.Sample)
+        unit = description.time_unit or time_unit(times, scenes, "us", table, toml)
         self.microseconds = SECONDS[unit] / SECONDS["us"]  # in one of the tables' units
         self.scene_of, self.times = scenes[order], self.microseconds * times[order]
 
@@ -80,11 +82,21 @@ class _Builder:
             raise t.dangling(t.table_path(self.folder, kind), kind.table, row, field, to[i])
         return np.maximum(found, -1)
 
+    def _main_lidar(self, lidars: list[str]) -> str:
+        if not self.lidar and len(lidars) < 2:
+            return lidars[0] if lidars else "LIDAR_TOP"
+        main = self.lidar or "LIDAR_TOP"
+        require(
+            main in lidars,
+            f"{self.folder}: has the LiDARs {', '.join(lidars)}, of which one is read. Name it in "
+            f'{self.toml}, as in lidar = "{min(lidars, default=main)}"',
+        )
+        return main
+
     def _captures(self) -> dict[str, Array]:
         sensors, rigs = Table(self.folder, t.Sensor), Table(self.folder, t.Calibration)
         mounted = [sensors.rows[i] for i in sensors.find(rigs.rows, "sensor_token")]
-        lidars = [row.channel for row in sensors.rows if row.modality == "lidar"]
-        main = "LIDAR_TOP" if "LIDAR_TOP" in lidars or not lidars else lidars[0]
+        main = self._main_lidar(sorted({r.channel for r in mounted if r.modality == "lidar"}))
         is_lidar = np.array([row.channel == main for row in mounted], bool)
         is_camera = np.array([row.modality == "camera" for row in mounted], bool)
         intrinsics = np.zeros((len(mounted), 3, 3))

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from boxwright.console import note
 from boxwright.data.clouds import FIELDS
 from boxwright.deploy.checkpoints.centerpoint import MMDETECTION3D, OPENPCDET, plan_centerpoint
 from boxwright.deploy.checkpoints.plan import Plan
@@ -118,6 +119,12 @@ def import_checkpoint(source: Path, out: Path, recipe_name: str | None = None) -
     scale = {5: 255.0, 4: 1.0}.get(len(fields), 0.0)  # as in nuScenes, and in KITTI
     header = Header(FORMAT, recipe, recipe.model.classes, fields, 0, "", intensity_scale=scale)
     write_model(out, header, model)
+    if not recipe_name:
+        grid = recipe.model.range_text if isinstance(recipe.model, CenterPointConfig) else ""
+        note(
+            f"The checkpoint is taken to have the published settings: the classes "
+            f"{', '.join(header.classes)}{grid and f', and {grid}'}. For others, give --recipe."
+        )
     return family.name
 
 
