@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
+from support import assert_same_rows
 
 import boxwright as bw
 
@@ -30,6 +31,16 @@ def test_a_format_2_model_still_gives_its_boxes(kind):
     boxes = detector.detect(bw.Frame("a", recorded["points"], cameras={"a": camera}))
     gaps = abs(np.c_[boxes, boxes.scores, boxes.labels] - recorded[kind][:, None]).max(2)
     assert gaps.min(1).max() < 2e-3  # near-equal scores may come in either order
+
+
+def test_a_format_3_model_still_gives_its_boxes():
+    recorded = np.load(RELEASED / "format-3.npz")
+    detector = bw.load(RELEASED / "format-3.safetensors", "cpu", "float32")
+    boxes = detector.detect(recorded["points"])
+    assert detector.point_fields == ("x", "y", "z", "doppler", "intensity")
+    assert len(boxes) == len(recorded["boxes"]) > 10
+    assert_same_rows(np.c_[boxes, boxes.scores, boxes.labels], recorded["boxes"], 1e-3)
+    assert len(detector.header.trained_on) == 4 and list(detector.header.held_out) == ["4"]
 
 
 def test_detect_takes_frames_arrays_and_tensors(model_file, streets):

@@ -119,6 +119,8 @@ def test_map_renames_classes_in_every_layout(streets, drives, run, tmp_path):
     expected = figures(run, tmp_path, drives, found)[0]["mean_ap"]
     found.write_text(text.replace('"car"', '"Sedan"'))
     assert figures(run, tmp_path, drives, found, "--map", "sedan=car")[0]["mean_ap"] == expected
+    scores, said = figures(run, tmp_path, drives, found, "--map", "car=Sedan,Vna=bus")
+    assert scores["mean_ap"] == expected and "or results: Vna." in said
     assert "FROM=TO" in run("eval", drives, found, "--map", "car", status=2)
 
 
@@ -199,6 +201,9 @@ def test_check_sees_what_its_tables_show(run, tmp_path):
         root = yard(tmp_path / name, names=[name] * 2)
         relabel(root, lambda r: [*r[:3], r[4], r[3], r[5], float(r[6]) + np.pi / 2, r[7]])
         assert codes(run, root, status) == ["wider-than-long"]
+    root = yard(tmp_path / "centimetres", names=["Car"])
+    relabel(root, lambda r: [*r[:3], 400, 180, 150, *r[6:]])
+    assert codes(run, root, 1) == ["implausible-size"]
     relabel(root := yard(tmp_path / "square"), lambda r: [*r[:3], 3.4, 3.4, r[5], 0, r[7]])
     assert codes(run, root) == ["yaw-zero"]
     root = yard(tmp_path / "twice")

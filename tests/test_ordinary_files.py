@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -33,6 +34,8 @@ HEAD = "x y z l w h yaw class"
         f"0 {A} big cart\n1 {B} bin",
         f" {HEAD}\n1 {A} big cart\n2 {B} bin",
         f"index {HEAD} annotator\n5 {A} big cart ann\n9 {B} bin bo",
+        "sep=,\ncolour,name,x (m),y,z,l,w,h,yaw,class,track_id\n"
+        f"#00ff00,a,{A.replace(' ', ',')},big cart,1\n#0000ff,b,{B.replace(' ', ',')},bin,",
         f"{A} big cart 0.93\n{B} bin 1.0",
         f"{A} big_cart 17 yes\n{B} bin 4 no".replace(" ", ";").replace("_", " "),
         f" 0 1 2 3 4 5 6 7\n0 {A} big_cart\n1 {B} bin".replace(" ", ",").replace("_", " "),
@@ -198,6 +201,7 @@ def test_lists_slices_and_tensors_select_rightly(streets):
     for index in slice(1, None), [1, -1], np.array([False, True, True]), torch.tensor([1, 2]):
         assert dataset[index].ids == ["000007", "000008"]
     assert dataset["000007"].id == dataset[np.int8(1)].id == dataset[[1]][0].id == "000007"
+    assert dataset[np.where([0, 1, 0])].ids == dataset[["000007"]].ids and "000007" in dataset
     with pytest.raises(IndexError):
         dataset[3]
 
@@ -219,6 +223,8 @@ def test_lists_slices_and_tensors_select_rightly(streets):
         lambda boxes: bw.Camera(np.eye(4), np.eye(4), (9, 9)),
         lambda boxes: bw.Frame("a", [1, 2, 3]),
         lambda boxes: bw.load(None),
+        lambda boxes: boxes.to_world(np.eye(4) + np.eye(4, k=-3)),
+        lambda boxes: bw.Frame("a", np.ones((2, 50, 4))),
     ],
 )
 def test_wrong_calls_get_a_message(call):
@@ -265,3 +271,16 @@ def test_commands_run_with_nowhere_to_keep_a_cache(drives, tmp_path):
     environment = os.environ | places | {"NUMBA_CACHE_LOCATOR_CLASSES": "UserWideCacheLocator"}
     command = [sys.executable, "-m", "boxwright", "view", drives, "--out", tmp_path / "a.html"]
     subprocess.run(command, env=environment, check=True)
+
+
+def test_a_copied_frame_keeps_its_sweeps_and_an_edit_counts(drives):
+    frame = bw.open_dataset(drives)[3]
+    alone = frame.read_points(1)
+    assert (replace(frame, boxes=None).read_points(1) == alone).all() and len(alone) < len(
+        frame.points
+    )
+    assert len(replace(frame, points=frame.points[:5]).read_points(1)) == 5
+    frame.points[:, 3] = 7
+    assert (frame.read_points(fields=(*"xyz", "intensity"))[:, 3] == 7).all()
+    with pytest.raises(bw.InputError, match="its points were edited"):
+        frame.read_points(1)

@@ -38,6 +38,12 @@ def test_another_kind_model_or_dataset_needs_force_and_then_replaces_all(other, 
     assert texts_in(out) == {"3.txt": "new", "notes.md": "mine"}
 
 
+def test_tracks_replace_all_of_an_earlier_run_or_none(tmp_path):
+    write(tmp_path / "out", "old", tracks := Origin("track", "tracks", "a", 1, "data", "all"))
+    with pytest.raises(bw.InputError, match="holds tracks"):
+        write(tmp_path / "out", "new", tracks, ["2.txt"])
+
+
 def test_a_retrained_model_replaces_its_results_until_they_are_edited(tmp_path):
     write(out := tmp_path / "out", "old")
     write(out, "new", Origin("predict", "detections", "a", 2, "data", "all"))
@@ -92,6 +98,9 @@ def test_no_command_replaces_a_users_file(model_file, run, tmp_path):
         ("train", "centerpoint-auto", data, "--out", mine, *AUTO),
     ):
         assert "--force" in run(*words, status=2)
+    run(
+        "predict", model_file, data, "--split", "all", "--out", data / "labels", "--force", status=2
+    )
     assert texts_in(mine) == contents and len(texts_in(tmp_path / "marked")) == 4
 
 
@@ -154,7 +163,9 @@ def test_a_run_does_not_continue_on_changed_files(changed, copy, run, tmp_path, 
         run(*words, status=2)
     path = copy / "training" / changed
     if path.suffix == ".bin":
-        (np.fromfile(path, "f4") * np.float32(1.01)).tofile(path)
+        values = np.fromfile(path, "f4")
+        values[len(values) // 4] += 1
+        values.tofile(path)
     else:
         path.write_text(path.read_text().replace("-2.7000", "-3.7000"))
     assert "differs in its scans or images" in run(*words, status=2)

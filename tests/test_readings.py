@@ -131,7 +131,7 @@ def test_a_dark_scan_gets_the_gain_of_its_dataset_or_stream(tmp_path):
     ],
 )
 def test_a_scale_that_the_values_leave_open_is_asked_for(top, fractional, model, gain):
-    seen = Intensities(top, fractional)
+    seen = Intensities(0.8 * top, top, fractional)
     if gain:
         assert seen.gain(model, "") == gain
     else:
@@ -245,3 +245,38 @@ def test_one_of_several_lidars_must_be_named(tables):
         bw.open_dataset(tables.root)
     (tables.root / "dataset.toml").write_text('lidar = "TOP"')
     assert (bw.open_dataset(tables.root)[0].points == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "toml", "message"),
+    [
+        (lambda p: np.c_[p, p[:, 3], 0 * p[:, 0]], 'columns = ["x", "y", "z"]', "values show 6"),
+        (
+            lambda p: p.astype("f4").astype("f8").view("f4"),
+            'columns = ["x", "y", "z", "i"]',
+            "float32",
+        ),
+        (lambda p: p * [1, 1, 1, 255], "intensity_scale = 1", "intensity_scale is 1"),
+    ],
+)
+def test_a_declaration_that_would_spoil_the_points_is_refused(change, toml, message, tmp_path):
+    yard(tmp_path, change=lambda points, _: change(points), toml=toml)
+    with pytest.raises(bw.InputError, match=message):
+        len(bw.open_dataset(tmp_path)[0].points)
+
+
+def test_a_few_reflectors_do_not_change_a_scale(rng, tmp_path):
+    def shining(points, number):
+        points[rng.integers(len(points), size=8 * number), 3] = 20_000
+        return points
+
+    dataset = bw.open_dataset(yard(tmp_path, change=shining), "all")
+    assert all(len(frame.points) for frame in dataset)
+    assert dataset.scans.format.intensity_scale == dataset[0].intensities.gain(1, "") == 1
+
+
+def test_point_counts_that_are_all_0_are_not_given(tables):
+    with tables.editing("sample_annotation") as rows:
+        for row in rows:
+            row.update(num_lidar_pts=0, num_radar_pts=0)
+    assert not bw.open_dataset(tables.root)[0].boxes.unseen.any()

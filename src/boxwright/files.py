@@ -8,7 +8,7 @@ import os
 import re
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,7 +26,9 @@ _PART = 8192  # bytes
 
 # Python's own `json` writes these for numbers that JSON lacks.
 _NOT_FINITE = re.compile(rb"(?:NaN|Infinity|-Infinity)(?=\s*[,\]}])")
-_QUOTE_OR_COMMENT = re.compile(r'"[^"]*"|(?:^|(?<=\s)(?!#\d)|(?=# ))#(?![A-Z/0]+[!?]|N/A)')
+_QUOTE_OR_COMMENT = re.compile(
+    r'"[^"]*"|(?:^|(?<=\s)(?!#\d)|(?=# ))#(?![A-Z/0]+[!?]|N/A|[0-9a-fA-F]{6}[,;\t])'
+)
 
 
 def read_text(path: Path) -> str:
@@ -53,7 +55,7 @@ def read_rows(path: Path, most: int = limits.LINES) -> list[tuple[int, list[str]
 
 
 def uncommented(line: str) -> str:
-    """Up to a comment's #, but not one in quotes, in `boat #1` or in a spreadsheet's #REF!."""
+    """Up to a comment's #, but not one in quotes, `boat #1`, a cell's colour or a #REF!."""
     if "#" in line:
         for found in _QUOTE_OR_COMMENT.finditer(line):
             if found[0] == "#":
@@ -153,11 +155,23 @@ def spelt(path: Path, *others: str) -> Path:
     return next(filter(Path.exists, map(path.with_suffix, suffixes)), path)
 
 
-def fingerprint(path: Path) -> str:
-    """Tells a sensor's file from another wherever it lies, by its size and three parts of it.
-    "" if it is missing or empty.
+def fingerprints(paths: Sequence[Path | None]) -> list[str]:
+    """Text that tells each sensor's file from another wherever it lies, by its size and three parts
+    of it. "" for one that is missing or empty.
     """
-    if not path.is_file() or not (size := path.stat().st_size):
+    parts = [paths[start : start + 256] for start in range(0, len(paths), 256)]
+    done = read_ahead(lambda part: list(map(_fingerprint, part)), parts, 8)
+    return [text for part in done for text in part]
+
+
+def some_checksums(names: Sequence[str], paths: Sequence[Path | None]) -> dict[str, int]:
+    """Of up to 32 whole files, evenly spread, by name. They show an edit that keeps the size."""
+    chosen = list(zip(names, paths, strict=True))[:: len(paths) // 33 + 1]
+    return {name: checksum(path) for name, path in chosen if path and path.is_file()}
+
+
+def _fingerprint(path: Path | None) -> str:
+    if not (path and path.is_file()) or not (size := path.stat().st_size):
         return ""
     digest = hashlib.blake2b(str(size).encode(), digest_size=6)
     with path.open("rb", buffering=0) as file:

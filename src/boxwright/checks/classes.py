@@ -14,6 +14,7 @@ from boxwright.omissions import Ledger
 
 _LEAST_BOXES, _LEAST_YAWS = 3, 10
 _LONG = r"\b(car|van|truck|bus|tram|trailer|vehicle|boat|ship|\w*cycl\w+|\w*bike)s?\b"
+_ROAD = r"(\w+\.)?(car|van|truck|bus|vehicle)"
 _WIDE = r"barrier|sign|gate|fence|door|board|bench|wall|rack|shelf|pedestrian|person|human"
 
 
@@ -21,15 +22,24 @@ def shape_findings(boxes: Array, names: Array) -> Iterator[Finding]:
     """Of (N, 7) boxes with sides above 0, and their (N,) class names."""
     for name in dict.fromkeys(names.tolist()):
         own, words = boxes[names == name], name.casefold().replace("_", " ")
+        (length, width, height), is_vehicle = np.median(own[:, 3:6], 0), re.search(_LONG, words)
+        is_absurd = length > 60 or (height > 1.5 * max(length, width))
+        if is_absurd and len(own) >= _LEAST_BOXES and re.fullmatch(_ROAD, words):
+            yield Finding(
+                "implausible-size",
+                f"A usual {name} is {length:.1f} m long, {width:.1f} wide and {height:.1f} high.",
+                "Give length, width and height in the layout's order, in metres.",
+                ALL,
+            )
+            continue
         wide = own[:, 4] > 1.4 * own[:, 3]
         if len(own) >= _LEAST_BOXES and wide.mean() >= 0.9 and not re.search(_WIDE, words):
-            length, width = np.median(own[:, 3:5], axis=0)
             yield Finding(
                 "wider-than-long",
                 f"{wide.sum()} of {len(own)} boxes of {name} are wider than long: {length:.1f} m "
                 f"along the heading, and {width:.1f} m across.",
                 "Unless they face that way, exchange length and width, and turn each yaw by π/2.",
-                ALL if re.search(_LONG, words) else (),
+                ALL if is_vehicle else (),
             )
     if len(boxes) >= _LEAST_YAWS and not boxes[:, 6].any():
         fix = "If the objects do turn, their headings were lost: export the labels again."

@@ -28,6 +28,7 @@ def evaluate(
 ) -> None:
     """Score detections or tracks by the dataset's own metric, and break down their errors."""
     from boxwright.data import open_dataset
+    from boxwright.data.listing import Renaming
     from boxwright.data.provenance import traced, trained_frames
     from boxwright.errors import require
     from boxwright.metrics import plain as plain_metric
@@ -37,13 +38,15 @@ def evaluate(
     from boxwright.outputs import Output
     from boxwright.report.tables import breakdown_text, table
 
+    renaming = Renaming(renamings(maps))
     with accounted():
         whole, provenance = traced(open_dataset(data, split), predictions)
         output = json and Output.of(json, "eval", "scores", force, whole.label_folders())
         require(not loose or whole.layout == "kitti", f"{data}: --loose is only for KITTI's layout")
-        results = read_results(whole, predictions, partial, renamings(maps))
+        results = read_results(whole, predictions, partial, renaming)
         scores = [plain_metric.evaluate(results.comparison)] if plain else results.scores(loose)
         errors = break_down(results.comparison, min_score)
+        renaming.count_unmet()
     seen = trained_frames(results.dataset, provenance)
     share = f" of its {len(whole)}" if len(results.dataset) < len(whole) else ""
     fit = f", {seen} of them trained on" if seen else ""

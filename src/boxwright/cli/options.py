@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -34,9 +35,9 @@ Changes = Annotated[
 def renamings(maps: list[str] | None) -> dict[str, str]:
     """Of `--map`."""
     names: dict[str, str] = {}
-    for text in maps or ():
+    for text in (part for given in maps or () for part in re.split(r",(?=[^,]*=)", given)):
         old, _, new = (part.strip() for part in text.partition("="))
         require(old and new, f"--map {text}: expected FROM=TO, such as Van=Car")
-        require(old.casefold() not in names, f"--map names {old} twice")
-        names[old.casefold()] = new
+        require(old.casefold() not in map(str.casefold, names), f"--map names {old} twice")
+        names[old] = new
     return names

@@ -14,7 +14,10 @@ def holds_floats(values: Array) -> bool:
     """Other types, read as float32, give absurd magnitudes."""
     sizes = abs(np.nan_to_num(values))
     absurd = (sizes > 1e20) | ((sizes > 0) & (sizes < 1e-20))
-    return len(values) < _LEAST_VALUES or bool(absurd.mean() < 0.05)
+    # A float32 that was widened to float64 has only three bits in its lower half.
+    lower = values.view("<u4")[::2]
+    widened = lower.any() and not (lower << 3).any()
+    return len(values) < _LEAST_VALUES or bool(absurd.mean() < 0.05 and not widened)
 
 
 def count_columns(values: Array) -> int | None:

@@ -11,7 +11,7 @@ import numpy as np
 from boxwright.data.frame import Frame
 from boxwright.data.scans import Scans
 from boxwright.errors import require
-from boxwright.files import fingerprint, read_ahead
+from boxwright.files import fingerprints
 from boxwright.geometry import Array, Boxes, chosen_rows
 from boxwright.omissions import Reason
 
@@ -50,16 +50,26 @@ class Dataset(ABC):
     def __getitem__(self, index: int | str) -> Frame: ...
 
     @overload
-    def __getitem__(self, index: slice | list[int] | Array) -> Self: ...
+    def __getitem__(self, index: slice | list[int] | list[str] | Array) -> Self: ...
 
     def __getitem__(self, index: Any) -> Frame | Self:
         """The frame at a place or with an id, or a dataset of those in a slice, list or mask."""
         if isinstance(index, str):
-            require(index in self.ids, f"split {self.split!r} has no frame {index!r}")
-            return self.frame(self.ids.index(index))
+            return self.frame(self._places([index])[0])
+        if isinstance(index, list) and all(isinstance(name, str) for name in index):
+            return self.subset(self._places(index))
         places = [range(len(self))[row] for row in chosen_rows(index, len(self))]
-        single = not isinstance(index, slice | list) and not getattr(index, "ndim", 0)
+        single = not isinstance(index, slice | list | tuple) and not getattr(index, "ndim", 0)
         return self.frame(places[0]) if single and len(places) == 1 else self.subset(places)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.ids
+
+    def _places(self, ids: list[str]) -> list[int]:
+        places = {name: place for place, name in enumerate(self.ids)}
+        for name in ids:
+            require(name in places, f"split {self.split!r} has no frame {name!r}")
+        return [places[name] for name in ids]
 
     @property
     def point_fields(self) -> tuple[str, ...]:
@@ -74,12 +84,10 @@ class Dataset(ABC):
     def fingerprints(self, sensor: str) -> list[str]:
         """For each frame, text that tells it from any other by its scan or its first image."""
 
-        def of(part: Array) -> list[str]:
-            paths = (self.sensor_path(index, sensor) for index in part.tolist())
-            return [fingerprint(path) if path else "" for path in paths]
+        return fingerprints(self.sensor_paths(sensor))
 
-        parts = np.array_split(np.arange(len(self)), len(self) // 256 + 1)
-        return [text for part in read_ahead(of, parts, 8) for text in part]
+    def sensor_paths(self, sensor: str) -> list[Path | None]:
+        return [self.sensor_path(index, sensor) for index in range(len(self))]
 
     def subset(self, indices: Iterable[int]) -> Self:
         """A dataset of only these frames."""

@@ -28,5 +28,9 @@ class Description(Settings, frozen=True):
         require(len(set(named)) == len(named), "columns names one twice; call an unused one _")
 
 
-def read_description(root: Path) -> Description:
-    return read_toml(root / NAME, Description) if (root / NAME).is_file() else Description()
+def find_description(*folders: Path) -> tuple[Description, Path]:
+    """That of the first folder that has one, and its path. With none, the first is its place."""
+    for path in (folder / NAME for folder in folders):
+        if path.is_file():
+            return read_toml(path, Description), path
+    return Description(), folders[0] / NAME

@@ -1,5 +1,6 @@
 """One moment of sensor data."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -17,15 +18,43 @@ from boxwright.geometry import Array, Boxes, Camera, as_array, as_pose
 Reader: TypeAlias = Callable[[int, bool, tuple[str, ...]], Array]
 
 
+_USUAL_SWEEPS = 10
+
+
+class _Scan:
+    """A reader, and what it has read. Copies of a frame with the same points share it."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.clouds = reader, dict[tuple[int, bool, tuple[str, ...]], Array]()
+        self.lent: Array | None = None  # what `points` gave, which the caller may edit in place
+        self._checksum = 0
+
+    def read(self, *request: Any) -> Array:
+        if request not in self.clouds:
+            self.clouds[request] = self.reader(*request)
+        return self.clouds[request]
+
+    def lend(self, fields: tuple[str, ...]) -> Array:
+        if self.lent is None:
+            self.lent = self.read(_USUAL_SWEEPS, False, fields)
+            self._checksum = zlib.crc32(self.lent.data)
+        return self.lent
+
+    @property
+    def is_edited(self) -> bool:
+        return self.lent is not None and zlib.crc32(self.lent.data) != self._checksum
+
+
 class _Points:
     """A field that is given as an array, or as a function that reads one when it is first used."""
 
     def __get__(self, frame: "Frame | None", _: type) -> Array:
-        return frame.read_points() if frame else None  # type: ignore[return-value] # the default
+        if frame is None:
+            return None  # type: ignore[return-value] # the default
+        return frame._scan.lend(frame.point_fields) if frame._scan else vars(frame)["_given"]
 
     def __set__(self, frame: "Frame", value: Array | Reader | None) -> None:
-        source = np.empty((0, 3), np.float32) if value is None else value
-        vars(frame).update(_source=source, _clouds={})
+        vars(frame)["_given"] = np.empty((0, 3), np.float32) if value is None else value
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,12 +71,15 @@ class Frame:
     point_fields: tuple[str, ...] = ()  # if not given, they are taken to be a model's own
     intensity_scale: float | None = None  # the brightest return's value, if that is known
     intensities: Intensities | None = None  # what its whole dataset's values show
+    _scan: _Scan | None = None  # a field, so that `dataclasses.replace` carries it over
 
     def __post_init__(self) -> None:
         own, name = vars(self), f"frame {self.id}"
-        if not callable(own["_source"]):
-            own["_source"], own["point_fields"] = _table(own["_source"], self.point_fields, name)
-            own["intensities"] = None  # the points may no longer be the dataset's
+        if callable(own["_given"]):
+            own["_scan"] = _Scan(own.pop("_given"))
+        elif not (self._scan and self._scan.lent is own["_given"]):
+            own["_given"], own["point_fields"] = _table(own["_given"], self.point_fields, name)
+            own.update(_scan=None, intensities=None)  # the points are no longer the dataset's
         if self.world_from_lidar is not None:
             own["world_from_lidar"] = as_pose(self.world_from_lidar, "world_from_lidar")
         require(isinstance(self.cameras, dict), f"{name}: cameras is a dict of them, by name")
@@ -61,7 +93,7 @@ class Frame:
         )
 
     def read_points(
-        self, sweeps: int = 10, drop_near: bool = False, fields: Sequence[str] = ()
+        self, sweeps: int = _USUAL_SWEEPS, drop_near: bool = False, fields: Sequence[str] = ()
     ) -> Array:
         """The frame's own scan merged with those before it, up to `sweeps` in all.
 
@@ -69,17 +101,25 @@ class Frame:
         `drop_near` the frame's own does too. `fields` may be any that the scan holds, and are
         `point_fields` by default. A single scan's age is 0.
         """
-        source, clouds = vars(self)["_source"], vars(self)["_clouds"]
-        fields = tuple(fields) or self.point_fields
-        if not callable(source):
-            if fields == self.point_fields or not self.point_fields:
-                return source
-            named = dict(zip(self.point_fields, as_array(source, "points").T, strict=False))
-            return stacked(usual_names(named, f"frame {self.id}"), fields, f"frame {self.id}")
-        require(fields[:3] in ((), ("x", "y", "z")), "fields must start with x, y and z")
-        if (sweeps, drop_near, fields) not in clouds:
-            clouds[sweeps, drop_near, fields] = source(sweeps, drop_near, fields)
-        return clouds[sweeps, drop_near, fields]
+        fields, name = tuple(fields) or self.point_fields, f"frame {self.id}"
+        require(fields[:3] in ((), ("x", "y", "z")) or not self._scan, "fields start with x, y, z")
+        is_usual = (sweeps, drop_near) == (_USUAL_SWEEPS, False)
+        if self._scan and ((is_usual and fields == self.point_fields) or not self.is_edited):
+            return self._scan.read(sweeps, drop_near, fields)
+        require(
+            is_usual or not self._scan or "age" not in self.point_fields,
+            f"{name}: its points were edited, but other sweeps are asked for. Edit what "
+            f"read_points({sweeps}, {drop_near}) gives, and pass that",
+        )
+        if fields == self.point_fields or not self.point_fields:
+            return self.points
+        named = dict(zip(self.point_fields, as_array(self.points, name).T, strict=False))
+        return stacked(usual_names(named, name), fields, name)
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether the `points` that it read have been changed in place."""
+        return bool(self._scan and self._scan.is_edited)
 
     def motion_since(self, earlier: "Frame") -> tuple[Array, float]:
         """The (4, 4) transform from that frame's coordinates to ours, and the seconds since.
@@ -107,12 +147,14 @@ def _table(points: Any, fields: Sequence[str], name: str) -> tuple[Any, tuple[st
     """(N, F) points and their fields, from an organised or a structured array too."""
     if not hasattr(points, "detach"):  # a tensor stays on its device
         points = as_array(points, f"{name}: its points")
-        if points.dtype.names:
-            named = usual_names(by_name(points), name)
-            fields = (*"xyz", *(own for own in named if own not in ("x", "y", "z")))
-            points = stacked(named, fields, name)
-        elif points.ndim != 2:
-            points = as_rows(points, name)
-    elif points.ndim == 3:
-        points = points.flatten(0, 1)
+    if getattr(points.dtype, "names", None):
+        named = usual_names(by_name(points), name)
+        fields = (*"xyz", *(own for own in named if own not in ("x", "y", "z")))
+        return stacked(named, fields, name), tuple(fields)
+    require(
+        points.ndim != 3 or not 2 <= len(points) <= 8,
+        f"{name}: points of shape {tuple(points.shape)} could be a batch. Give one scan, (N, F)",
+    )
+    if points.ndim != 2:
+        points = as_rows(as_array(points, name), name)
     return points, tuple(fields)

@@ -93,7 +93,7 @@ class ListedDataset(Dataset):
         )
         if (folder / "data").is_dir() and not files_in(folder, ".txt"):
             folder /= "data"
-        paths = [spelt(folder / f"{name}.txt") for name in self.ids]
+        paths = [spelt(folder / f"{name}.txt", ".csv") for name in self.ids]
         found = [index for index, path in enumerate(paths) if path.is_file()]
         if len(found) < (1 if partial else len(paths)):
             missing = [path for path in paths if not path.is_file()]

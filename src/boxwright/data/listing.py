@@ -1,18 +1,23 @@
 """The boxes of many frames in one record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from boxwright.geometry import Array, Boxes
-from boxwright.omissions import Reason
+from boxwright.omissions import Reason, record
 
 UNMATCHED = Reason(
     "unmatched-class",
     "results are not scored, since no label has their class",
     "Give them a label's class with --map, as in --map Vehicle=Car.",
     fatal=1.0,
+)
+_UNMET = Reason(
+    "unmatched-class",
+    "names in --map are no class of these labels or results",
+    "Check the spelling.",
 )
 
 
@@ -39,3 +44,26 @@ def class_names(frames: Sequence[Boxes]) -> tuple[str, ...]:
         if counts[name]:
             spellings.setdefault(name.casefold(), name)
     return tuple(spellings.values())
+
+
+class Renaming:
+    """New names for classes, in any letter case. It notices those that it never meets."""
+
+    def __init__(self, names: Mapping[str, str] | None = None) -> None:
+        self._new = {old.casefold(): new for old, new in (names or {}).items()}
+        self._unmet = {old.casefold(): old for old in names or ()}
+
+    def __bool__(self) -> bool:
+        return bool(self._new)
+
+    def of(self, names: Iterable[str]) -> dict[str, str]:
+        """Those of the names that change."""
+        changed = {
+            name: self._new[name.casefold()] for name in names if name.casefold() in self._new
+        }
+        for name in changed:
+            self._unmet.pop(name.casefold(), None)
+        return changed
+
+    def count_unmet(self) -> None:
+        record(_UNMET, "--map", len(self._unmet), len(self._new), self._unmet.values())

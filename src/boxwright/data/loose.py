@@ -6,7 +6,7 @@ from pathlib import Path
 
 from boxwright.data import layout_of
 from boxwright.data.clouds import SUFFIXES
-from boxwright.data.description import NAME, Description, read_description
+from boxwright.data.description import Description, find_description
 from boxwright.data.folder.dataset import read_single_scan
 from boxwright.data.frame import Frame
 from boxwright.data.kitti.dataset import COLUMNS as KITTI_COLUMNS
@@ -33,14 +33,13 @@ class LooseScans:
         self.folder = folder = self.paths[0].absolute().parent
         held = {folder.name, folder.parent.name}.intersection(_SCAN_FOLDERS)
         roots = [root for root in folder.parents[:2] if held and layout_of(root)]
-        home = next((own for own in (folder, *roots) if (own / NAME).is_file()), folder)
-        declared = read_description(home)
+        declared, toml = find_description(*roots[::-1], folder)
         description = Description(
             tuple(columns) or declared.columns, intensity_scale or declared.intensity_scale
         )
         usual = _USUAL_COLUMNS.get(layout_of(roots[0]) or "", ()) if roots else ()
         sample = partial(scan_files, folder) if roots else self.paths.copy
-        self.scans = Scans(sample, description, home / NAME, usual)
+        self.scans = Scans(sample, description, toml, usual)
 
     def frame(self, path: Path) -> Frame:
         form = self.scans.format

@@ -7,22 +7,15 @@ from typing import NamedTuple, TypeVar
 from boxwright.console import note
 from boxwright.data.dataset import Dataset
 from boxwright.errors import require
-from boxwright.files import checksum
+from boxwright.files import checksum, some_checksums
 from boxwright.outputs import Origin, recorded
 
 D = TypeVar("D", bound=Dataset)
-
-_KEPT_FINGERPRINTS = 32
 
 
 class Provenance(NamedTuple):
     origin: Origin | None  # None for results that have no record
     trained_on: frozenset[str]  # ids
-
-
-def some_fingerprints(ids: Sequence[str], fingerprints: Sequence[str]) -> dict[str, str]:
-    pairs = [pair for pair in zip(ids, fingerprints, strict=True) if pair[1]]
-    return dict(pairs[:: len(pairs) // _KEPT_FINGERPRINTS + 1])
 
 
 def traced(dataset: D, results: Path) -> tuple[D, Provenance]:
@@ -82,6 +75,6 @@ def _model_has_changed(origin: Origin) -> bool:
 
 
 def _frames_differ(dataset: Dataset, origin: Origin) -> bool:
-    sample = dataset.subset(k for k, name in enumerate(dataset.ids) if name in origin.fingerprints)
-    pairs = zip(sample.ids, sample.fingerprints(origin.sensor), strict=True)
-    return any(now and now != origin.fingerprints[name] for name, now in pairs)
+    sample = dataset.subset(k for k, name in enumerate(dataset.ids) if name in origin.checksums)
+    now = some_checksums(sample.ids, sample.sensor_paths(origin.sensor))
+    return any(own != origin.checksums[name] for name, own in now.items())

@@ -34,6 +34,11 @@ _UNREAD = Reason(
     "point files are left out, since their format is not read",
     f"Save them as one of {', '.join(clouds.SUFFIXES)}.",
 )
+_NEARLY_BLACK = Reason(
+    "intensity-scales",
+    "scans use under a hundredth of the declared intensity_scale",
+    "It should be the value of the brightest return.",
+)
 _NO_POSITION = Reason(
     *("not-finite", "points have no finite position", "Check how the scans were saved."),
     notable=0.9,  # an organised cloud has a NaN for each beam that met nothing
@@ -60,8 +65,12 @@ class ScanFormat:
     fifth_is_age: bool = False
     declared_scale: float | None = None
     intensities: Intensities | None = None
-    signed: bool = False  # whether negative intensities are usual
-    has_one_intensity: bool = False  # as where a format has the field, and the sensor does not
+    is_doubted: bool = False  # whether a sampled scan refuted the columns
+
+    @property
+    def has_one_intensity(self) -> bool:
+        """As where a format has the field, and the sensor does not."""
+        return bool(self.intensities and self.intensities.constant)
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -99,8 +108,9 @@ class ScanFormat:
         rows = (_SHARES * count).astype(int) if count > len(_SHARES) else slice(None)
         few = {name: named[name][rows] for name in FIELDS if name in named}
         # Read with the wrong number of columns, coordinates land among the intensities.
-        suspect = "intensity" not in few or (not self.signed and (few["intensity"] < 0).any())
-        if suspect and is_bin(path):
+        unsigned = self.intensities and not self.intensities.signed
+        suspect = "intensity" not in few or (unsigned and (few["intensity"] < 0).any())
+        if (suspect or self.is_doubted) and is_bin(path):
             require_columns(path, self.columns, self.is_declared)
         missing = [name for name in self.fields if name not in named]
         require(not missing, f"{path}: lacks the {' and '.join(missing)} that other scans have")
@@ -113,12 +123,22 @@ class ScanFormat:
         if "age" in few:
             require_seconds(few["age"], path)
         if self.intensities and "intensity" in few and len(few["x"]) > 100:
-            own = Intensities.of(few["intensity"].astype(np.float32))
-            if own.contradict(self.intensities):
-                raise MixedScalesError(
-                    f"{path}: has intensities up to {own.top:.3g}, where other scans have "
-                    f"{self.intensities.top:.3g}. Bring all to one scale, or keep them apart"
-                )
+            self._confirm_scale(path, Intensities.of(few["intensity"].astype(np.float32)))
+
+    def _confirm_scale(self, path: Path, own: Intensities) -> None:
+        assert self.intensities
+        if own.contradict(self.intensities):
+            raise MixedScalesError(
+                f"{path}: has intensities mostly within {own.bulk:.3g}, where other scans have "
+                f"{self.intensities.bulk:.3g}. Bring all to one scale, or keep them apart"
+            )
+        if scale := self.declared_scale:
+            require(
+                self.intensities.bulk <= 2 * scale,
+                f"{path}: intensity_scale is {scale:g}, but many of the scans' intensities are "
+                f"{self.intensities.bulk:.3g} or more",
+            )
+            record(_NEARLY_BLACK, path, 0 < self.intensities.top < scale / 100, 1)
 
 
 def scan_files(folder: Path) -> list[Path]:
@@ -168,9 +188,9 @@ def require_seconds(ages: Array, source: object) -> None:
 
 
 def require_columns(path: Path, columns: Sequence[str], is_declared: bool) -> None:
-    """A declaration is refuted only by a count that would mix its columns up."""
+    """A declaration may hold several of the rows that the values show, as a second xyz does."""
     count, stated = _count_in(path) or len(columns), len(columns)
-    agrees = count == stated or (is_declared and max(count, stated) % min(count, stated) == 0)
+    agrees = count == stated or (is_declared and stated % count == 0)
     require(agrees, f"{path}: does not hold {clouds.rows_of(columns)}: its values show {count}")
 
 
@@ -195,9 +215,13 @@ class Scans:
         form = ScanFormat(columns, bool(declared), declared_scale=self._description.intensity_scale)
         scans = []
         for path in sample:
-            with suppress(InputError):  # it is named when its own frame is read
+            try:
                 if is_bin(path):
                     require_columns(path, columns, bool(declared))
+            except InputError:
+                form = replace(form, is_doubted=True)
+                continue
+            with suppress(InputError):  # it is named when its own frame is read
                 named = form.named(path)
                 step = len(named["x"]) // 4096 + 1
                 scans.append({name: np.array(values[::step]) for name, values in named.items()})
@@ -254,7 +278,6 @@ def _judged(form: ScanFormat, scans: Sequence[Fields]) -> ScanFormat:
         form = replace(form, fifth_is_age=True)
     if "intensity" in stored:
         each = [named["intensity"].astype(np.float32) for named in scans]
-        signed = np.median([(values < 0).any() for values in each]) >= 0.5
         # The commonest kind stands for all, so that any other is named when it is read.
         seen = [Intensities.of(values) for values in each]
         telling = [own for own in seen if own.are_telling] or seen
@@ -262,8 +285,5 @@ def _judged(form: ScanFormat, scans: Sequence[Fields]) -> ScanFormat:
         alike = [
             values for values, own in zip(each, seen, strict=True) if not own.contradict(usual)
         ]
-        values = np.concatenate(alike)
-        constant = len(values) > 100 and not np.ptp(values)
-        judged = Intensities.of(values)
-        form = replace(form, intensities=judged, signed=bool(signed), has_one_intensity=constant)
+        form = replace(form, intensities=Intensities.of(np.concatenate(alike)))
     return replace(form, stored=stored)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import force_setattr
 
 from boxwright.data import Dataset, Frame
 from boxwright.data.clips import ClipsConfig
@@ -24,12 +25,11 @@ class DataConfig(Settings, frozen=True):
     clips: ClipsConfig = ClipsConfig()
 
     def __post_init__(self) -> None:
-        fields = self.point_fields
+        fields = tuple(name.casefold() for name in self.point_fields)
+        force_setattr(self, "point_fields", fields)
         require(
-            fields[:3] in ((), ("x", "y", "z"))
-            and len(set(fields)) == len(fields)
-            and all(name == name.casefold() for name in fields),
-            "data.point_fields starts with x, y and z, and names each once, in small letters",
+            fields[:3] in ((), ("x", "y", "z")) and len(set(fields)) == len(fields),
+            "data.point_fields starts with x, y and z, and names each field once",
         )
         require("age" not in fields[:-1], "data.point_fields has any age last")
 

@@ -37,6 +37,7 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[s
     scored = getattr(dataset, "scored_classes", None)
     fields = reading.get("point_fields") or DataConfig().fields_of(dataset)
     require(isinstance(fields, list | tuple), "data.point_fields is a list of names")
+    fields = [str(name).casefold() for name in fields]
     found = [n for n in class_names(frames) if n.casefold() not in aliased and n in (scored or [n])]
     own = load_recipe(AUTO, [c for c in changes if c.startswith("model.groups")]).model.classes
     classes = own if "groups" in model else found

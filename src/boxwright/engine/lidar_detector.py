@@ -39,7 +39,7 @@ _OUT_OF_RANGE = Reason(
 )
 _NO_INTENSITY = Reason(
     "no-intensity",
-    "scans have only zeros for the intensity that the model was trained with",
+    "scans have only one value for the intensity that the model was trained with",
     'It will find less. Train one with data.point_fields = ["x", "y", "z"].',
 )
 
@@ -144,8 +144,8 @@ class LidarDetector(Detector):
             return 1.0
         if frame.intensity_scale:
             self._last_gain = wanted / frame.intensity_scale
-        elif frame.intensities:
-            record(_NO_INTENSITY, name, not frame.intensities.top, 1)
+        elif frame.intensities and not frame.is_edited:
+            record(_NO_INTENSITY, name, frame.intensities.constant, 1)
             self._last_gain = frame.intensities.gain(wanted, name)
         elif (
             seen := Intensities.of(points[inside, self.point_fields.index("intensity")])

@@ -68,7 +68,8 @@ def _labels(frame: Frame, recipe: Recipe) -> tuple[Array, Array]:
     """Camera boxes and their classes."""
     assert isinstance(recipe.model, SmokeConfig) and frame.boxes is not None
     boxes = recipe.data.labels(frame.boxes, recipe.model.classes)
-    return upright_in(camera_of(frame, recipe.model)[0], boxes.geometry), boxes.labels
+    camera, _ = camera_of(frame, recipe.model)
+    return upright_in(camera, boxes.geometry, recipe.model), boxes.labels
 
 
 def labels_in_view(dataset: Dataset, recipe: Recipe) -> tuple[Array, Array, Array]:
@@ -78,7 +79,7 @@ def labels_in_view(dataset: Dataset, recipe: Recipe) -> tuple[Array, Array, Arra
     for frame in dataset:
         (camera, _), (boxes, labels) = camera_of(frame, config), _labels(frame, recipe)
         total += len(boxes)
-        seen = camera.sees(upright_in_lidar(camera, boxes)) & (boxes[:, 2] > 0)
+        seen = camera.sees(upright_in_lidar(camera, boxes, config)) & (boxes[:, 2] > 0)
         focal = in_cells(view_from_image(camera, config) @ camera.image_from_cam, config)[1, 1]
         rows.append((boxes[seen], labels[seen], np.full(seen.sum(), focal)))
     boxes, labels, focal_lengths = map(np.concatenate, zip(*rows, strict=True))

@@ -58,5 +58,5 @@ class MonoDetector(Detector):
         found = self._outputs(*(torch.from_numpy(values[None]) for values in inputs))
         boxes, scores, labels = (values[0] for values in self._fetched(found))
         shown, (camera, _) = labels >= 0, camera_of(frame, self.config)
-        geometry = upright_in_lidar(camera, boxes[shown].astype(np.float64))
+        geometry = upright_in_lidar(camera, boxes[shown].astype(np.float64), self.config)
         return Boxes(geometry, labels[shown], self.classes, scores[shown])

@@ -35,18 +35,23 @@ def camera_of(frame: Frame, config: SmokeConfig) -> tuple[Camera, str]:
     return camera, label
 
 
-def upright_in(camera: Camera, boxes: Array) -> Array:
+def upright_in(camera: Camera, boxes: Array, config: SmokeConfig) -> Array:
     """(N, 7) LiDAR-frame boxes -> the camera boxes that SMOKE learns.
 
-    They keep their middle, which is the key point, and stand along the camera's own y.
+    Unless they are to be KITTI's rows, they keep their middle, which is the key point, and stand
+    along the camera's own y. The two differ for a pitched camera.
     """
+    if config.code.kitti_rows:
+        return camera.boxes_to_camera(boxes)
     position = transform_points(camera.cam_from_lidar, boxes[:, :3]) + boxes[:, 5:6] * [0, 0.5, 0]
     x, z = camera.cam_from_lidar[[0, 2], :2] @ [np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]
     return np.column_stack([position, boxes[:, [3, 5, 4]], np.arctan2(-z, x)])
 
 
-def upright_in_lidar(camera: Camera, boxes: Array) -> Array:
+def upright_in_lidar(camera: Camera, boxes: Array, config: SmokeConfig) -> Array:
     """The exact inverse of `upright_in`."""
+    if config.code.kitti_rows:
+        return camera.boxes_from_camera(boxes)
     middles, facing = boxes[:, :3] - boxes[:, 4:5] * [0, 0.5, 0], boxes[:, 6]
     centres = transform_points(np.linalg.inv(camera.cam_from_lidar), middles)
     x, y = np.linalg.inv(camera.cam_from_lidar[[0, 2], :2]) @ [np.cos(facing), -np.sin(facing)]

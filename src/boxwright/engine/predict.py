@@ -11,12 +11,12 @@ from boxwright.data.kitti.dataset import KittiDataset
 from boxwright.data.loose import LooseScans
 from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.results import as_submitted, sensors_used, write_submission
-from boxwright.data.provenance import as_trained, some_fingerprints
+from boxwright.data.provenance import as_trained
 from boxwright.engine.detector import Detector
 from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.sharing import detect_shared, shared
 from boxwright.errors import InputError, require
-from boxwright.files import checksum, fingerprint
+from boxwright.files import checksum, fingerprints, some_checksums
 from boxwright.geometry import Boxes
 from boxwright.omissions import Ledger
 from boxwright.outputs import Origin, Output
@@ -66,7 +66,7 @@ class Prediction:
             require(len(set(ids)) == count, f"{source}: two of its scans have the same name")
             single = source.is_file() and self.out.suffix.lower() == ".txt"
             names = None if single else [f"{name}.txt" for name in ids]
-            origin = self.origin(scans.folder, "", ids, list(map(fingerprint, scans.paths)))
+            origin = self.origin(scans.folder, "", ids, scans.paths)
             output = Output(self.out, names, origin, self.force) if ranks.first else None
             own = scans.paths[
                 count * ranks.own // ranks.count : count * (ranks.own + 1) // ranks.count
@@ -86,13 +86,15 @@ class Prediction:
         folder: Path,
         split: str,
         ids: Sequence[str],
-        fingerprints: Sequence[str],
+        paths: Sequence[Path | None],
         held_out: Sequence[str] = (),
     ) -> Origin:
         header, trained_on = self.detector.header, None
         if header and header.trained_on is not None:
             seen = set(header.trained_on)
-            trained_on = tuple(n for n, own in zip(ids, fingerprints, strict=True) if own in seen)
+            trained_on = tuple(
+                n for n, own in zip(ids, fingerprints(paths), strict=True) if own in seen
+            )
         return Origin(
             command="predict",
             kind="tracks" if self.tracks else "detections",
@@ -101,7 +103,7 @@ class Prediction:
             dataset=str(folder.resolve()),
             split=split,
             sensor=self.detector.sensor,
-            fingerprints=some_fingerprints(ids, fingerprints),
+            checksums=some_checksums(ids, paths),
             trained_on=trained_on,
             held_out=tuple(held_out),
         )
@@ -133,7 +135,7 @@ class Prediction:
                 f"{dataset.folder}: has none of the model's classes "
                 f"({', '.join(self.detector.classes)})",
             )
-        frames = dataset.ids, dataset.fingerprints(self.detector.sensor)
+        frames = dataset.ids, dataset.sensor_paths(self.detector.sensor)
         origin = self.origin(dataset.folder, dataset.split, *frames, dataset.chosen_val)
         guarded = dataset.label_folders()
         return Output(self.out, None if is_submission else names, origin, self.force, guarded)

@@ -11,7 +11,7 @@ from boxwright.data.sensors import image_size
 from boxwright.engine.mono_detector import MonoDetector
 from boxwright.engine.predict import Prediction
 from boxwright.errors import require
-from boxwright.files import fingerprint, spelt
+from boxwright.files import spelt
 from boxwright.geometry import Boxes, Camera
 from boxwright.outputs import Output
 
@@ -41,7 +41,7 @@ def predict_image(
     require(
         picture.resolve() != image.resolve(), f"{picture}: is the image itself. Use another --out."
     )
-    origin = job.origin(image.parent, "", [image.stem], [fingerprint(image)])
+    origin = job.origin(image.parent, "", [image.stem], [image])
     outputs = [Output(path, None, origin, job.force) for path in (rows, picture)]
 
     camera = Camera(*read_calibration(calibration, lidar=False), image_size(image), image)

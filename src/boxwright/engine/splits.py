@@ -8,6 +8,7 @@ from boxwright.console import note
 from boxwright.data import Dataset, open_dataset
 from boxwright.engine.recipe import Recipe
 from boxwright.errors import require
+from boxwright.files import some_checksums
 
 _CHECKED_FRAMES = 64
 
@@ -39,7 +40,8 @@ def scans_digest(dataset: Dataset, recipe: Recipe, fingerprints: list[str]) -> s
     reading = dataset.scans.format if recipe.sensor == "lidar" else None
     declared = reading and (reading.columns, reading.declared_scale)
     places = [boxes.geometry.round(2).tolist() for boxes in map(dataset.boxes, _some(dataset))]
-    return hashlib.sha256(repr((fingerprints, declared, places)).encode()).hexdigest()[:16]
+    wholes = some_checksums(dataset.ids, dataset.sensor_paths(recipe.sensor))
+    return hashlib.sha256(repr((fingerprints, wholes, declared, places)).encode()).hexdigest()[:16]
 
 
 def _some(dataset: Dataset) -> range:

@@ -61,7 +61,7 @@ class Boxes:
     radar_points: Array | None = None  # (N,) likewise
 
     def __post_init__(self) -> None:
-        require(not isinstance(self.classes, str), "Boxes.classes is a sequence of names")
+        require(not isinstance(self.classes, str | Mapping), "Boxes.classes is a sequence of names")
         fields = vars(self)
         fields.update(classes=tuple(self.classes))
         for name in "geometry", "labels":
@@ -80,6 +80,7 @@ class Boxes:
         return len(self.geometry)
 
     def __getitem__(self, index: Any) -> Self:
+        require(not isinstance(index, bool), "names is a list: to select by class, use relabelled")
         rows = chosen_rows(index, len(self))
         return replace(self, **{k: values.take(rows, 0) for k, values in self._per_box().items()})
 

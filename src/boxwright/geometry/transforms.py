@@ -35,13 +35,19 @@ def as_matrix(values: Any, name: str, *shapes: tuple[int, int]) -> Array:
 def as_pose(values: Any, name: str) -> Array:
     """(4, 4), from that or from its top three rows."""
     matrix = as_matrix(values, name, (4, 4), (3, 4))
-    return np.vstack([matrix, [0, 0, 0, 1]]) if len(matrix) == 3 else matrix
+    if len(matrix) == 3:
+        return np.vstack([matrix, [0, 0, 0, 1]])
+    if abs(matrix[3, :3]).max() > 1e-6:
+        raise InputError(f"{name} must be written by rows, and end in 0 0 0 1")
+    return matrix
 
 
 def chosen_rows(index: Any, count: int) -> Array:
     """The rows that a number, a slice, numbers or a mask selects of so many."""
     if isinstance(index, slice):
         return np.arange(count)[index]
+    if isinstance(index, tuple) and len(index) == 1:  # as `where` gives it
+        return chosen_rows(index[0], count)
     require(not isinstance(index, tuple), "select along one axis: by numbers, a slice or a mask")
     rows = as_array(index, "an index")
     if rows.dtype == bool:

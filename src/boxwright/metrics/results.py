@@ -1,7 +1,7 @@
 """A dataset's predictions, read from files or fresh from a detector, in each layout's own terms."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from boxwright.data.folder.rows import read_boxes
 from boxwright.data.kitti import rows as kitti_rows
 from boxwright.data.kitti.convert import boxes_from_rows, levelled
 from boxwright.data.kitti.dataset import KittiDataset
-from boxwright.data.listing import UNMATCHED, Listing, class_names
+from boxwright.data.listing import UNMATCHED, Listing, Renaming, class_names
 from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.results import as_submitted, read_submission
 from boxwright.errors import require
@@ -71,13 +71,13 @@ class Results(ABC):
 class _Kitti(Results):
     dataset: KittiDataset
     found: Sequence[kitti_rows.Rows]
-    renamed: Mapping[str, str] = field(default_factory=dict)  # for the labels
+    renaming: Renaming = field(default_factory=Renaming)  # for the labels
 
     @cached_property
     def _sides(self) -> tuple[Sequence[kitti_rows.Rows], Sequence[kitti_rows.Rows]]:
         """The labels and the results, in a level camera's frame."""
         labels = list(map(self.dataset.labels, range(len(self.dataset))))
-        labels = [rows.renamed(self.renamed) for rows in labels] if self.renamed else labels
+        labels = _renamed_rows(labels, self.renaming)
         if self.dataset.has_placeholder_calibration:
             return list(map(levelled, labels)), list(map(levelled, self.found))
         return labels, self.found
@@ -149,7 +149,7 @@ class _NuScenes(Results):
 class _Folder(Results):
     dataset: FolderDataset
     found: Sequence[Boxes]
-    renamed: Mapping[str, str] = field(default_factory=dict)  # for the labels
+    renaming: Renaming = field(default_factory=Renaming)  # for the labels
 
     def boxes(self, index: int) -> Boxes:
         return self.found[index]
@@ -164,7 +164,7 @@ class _Folder(Results):
 
     @cached_property
     def comparison(self) -> Comparison:
-        labels = [self.dataset.boxes(k).renamed(self.renamed) for k in range(len(self.dataset))]
+        labels = _renamed(map(self.dataset.boxes, range(len(self.dataset))), self.renaming)
         scored = class_names(labels)
         known = {name.casefold() for name in scored}
         classes = scored + tuple(n for n in class_names(self.found) if n.casefold() not in known)
@@ -177,7 +177,7 @@ class _Folder(Results):
         whole = FolderDataset(self.dataset.root, "all").sample(_SAMPLED_FRAMES)
         with Ledger():
             labelled = filter(whole.has_labels, range(len(whole)))
-            return class_names([whole.boxes(k).renamed(self.renamed) for k in labelled])
+            return class_names(_renamed(map(whole.boxes, labelled), self.renaming))
 
 
 def _count_unmatched(
@@ -221,23 +221,30 @@ def gathered(dataset: Dataset, found: Iterable[Boxes]) -> Results:
 
 
 def read_results(
-    dataset: Dataset, path: Path, partial: bool = False, renamed: Mapping[str, str] | None = None
+    dataset: Dataset, path: Path, partial: bool = False, renaming: Renaming | None = None
 ) -> Results:
     """From files in the layout's format. With `partial`, only the frames that have some.
 
-    `renamed` gives classes of both labels and results new names.
+    `renaming` is for the classes of both labels and results.
     """
     require(len(dataset), f"{dataset.folder}: split {dataset.split!r} has no frames")
-    renamed = renamed or {}
+    renaming = renaming or Renaming()
     if isinstance(dataset, KittiDataset):
         dataset, files = dataset.result_files(path, partial)
-        found = list(map(kitti_rows.read_results, files))
-        return _Kitti(dataset, [rows.renamed(renamed) for rows in found], renamed)
+        rows = _renamed_rows(list(map(kitti_rows.read_results, files)), renaming)
+        return _Kitti(dataset, rows, renaming)
     if isinstance(dataset, FolderDataset):
         dataset, files = dataset.result_files(path, partial)
-        return _Folder(
-            dataset, [read_boxes(f, results=True).renamed(renamed) for f in files], renamed
-        )
+        found = _renamed((read_boxes(file, results=True) for file in files), renaming)
+        return _Folder(dataset, found, renaming)
     assert isinstance(dataset, NuScenesDataset)
-    read = read_submission(dataset.renamed(renamed), path, partial, renamed)
+    read = read_submission(dataset.renamed(renaming.of(dataset.classes)), path, partial, renaming)
     return _NuScenes(read.dataset, read.listing, read.meta)
+
+
+def _renamed(frames: Iterable[Boxes], renaming: Renaming) -> list[Boxes]:
+    return [boxes.renamed(renaming.of(boxes.classes)) if renaming else boxes for boxes in frames]
+
+
+def _renamed_rows(files: list[kitti_rows.Rows], renaming: Renaming) -> list[kitti_rows.Rows]:
+    return [rows.renamed(renaming.of(rows.types)) for rows in files] if renaming else files

@@ -24,7 +24,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     dataset: str = ""  # the folder of its frames
     split: str = ""  # none for loose scans
     sensor: str = ""
-    fingerprints: dict[str, str] = {}
+    checksums: dict[str, int] = {}  # of some frames' sensor files, by id
     trained_on: tuple[str, ...] | None = None  # the ids of such frames; None if not known
     held_out: tuple[str, ...] = ()  # the validation split, if the model's training chose it
 
@@ -35,7 +35,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
 
     def is_of(self, other: "Origin") -> bool:
         """Whether both are of one dataset, which may have moved."""
-        moved = bool(self.fingerprints) and self.fingerprints == other.fingerprints
+        moved = any(self.checksums.values()) and self.checksums == other.checksums
         return self.dataset == other.dataset or moved
 
     def __str__(self) -> str:

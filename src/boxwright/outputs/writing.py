@@ -32,6 +32,7 @@ class Output:
         """`path` is a folder for the files with these `names`, or with none, is itself the file.
 
         Without `force`, nothing is written in a dataset's own folders, or in the `guarded` ones.
+        Even with it, no file of the dataset's is replaced.
         """
         self.path, self.origin, self._target = path, origin, path.resolve()
         self._is_file, self._force = names is None, force
@@ -40,11 +41,15 @@ class Output:
         self._is_device = path.exists() and not (path.is_file() or path.is_dir())
         wrong = path.is_dir() if self._is_file else path.exists() and not path.is_dir()
         require(not wrong, f"{path}: is {'' if self._is_file else 'not '}a folder")
-        if not (force or self._is_device):
-            given = path.absolute().parent if self._is_file else path.absolute()
-            owned = any(map(_is_a_datasets, (given, self._folder)))
-            owned |= self._folder in (folder.resolve() for folder in guarded)
-            require(not owned, f"{path}: is among a dataset's own files. {_ADVICE}")
+        given = path.absolute().parent if self._is_file else path.absolute()
+        self._is_owned = any(map(_is_a_datasets, (given, self._folder)))
+        self._is_owned |= self._folder in (folder.resolve() for folder in guarded)
+        if not self._is_device:
+            require(
+                force or not self._is_owned, f"{path}: is among a dataset's own files. {_ADVICE}"
+            )
+            there = next(filter(Path.exists, (self._folder, *self._folder.parents)))
+            require(os.access(there, os.W_OK), f"{path}: cannot be written, since {there} cannot")
         self._earlier()
 
     @classmethod
@@ -90,24 +95,28 @@ class Output:
         fitting, others = list[Entry](), list[Entry]()
         for entry in (entry for entry in entries if entry.files):
             (fitting if self._fits(entry) else others).append(entry)
-        if self._force:
-            return fitting, others
-        if others:
+        if others and not self._force:
             raise InputError(f"{self.path}: holds {others[0].origin}. {_ADVICE}")
-        own = {name for entry in fitting for name in entry.files}
-        for path in (self._folder / name for name in self.names if name not in own):
-            is_blank = self._is_file and path.is_file() and not path.stat().st_size
-            require(
-                is_blank or not os.path.lexists(path),
-                f"{self.path if self._is_file else self.path / path.name}: exists, and is not "
-                f"as `boxwright {self.origin.command}` left it. {_ADVICE}",
-            )
+        own = {name for entry in entries for name in entry.files}
+        for name in (name for name in self.names if name not in own):
+            path, shown = self._folder / name, self.path if self._is_file else self.path / name
+            if os.path.lexists(path):
+                require(not self._is_owned, f"{shown}: is a dataset's own. Write elsewhere.")
+                is_blank = self._is_file and path.is_file() and not path.stat().st_size
+                require(
+                    self._force or is_blank,
+                    f"{shown}: exists, and is not as `boxwright {self.origin.command}` left it. "
+                    f"{_ADVICE}",
+                )
         return fitting, others
 
     def _fits(self, entry: Entry) -> bool:
         ours, theirs = self.origin, entry.origin
         if not ours.is_by(theirs):
             return False
+        kept = entry.files.keys() - set(self.names)
+        if ours.kind == "tracks" and 0 < len(kept) < len(entry.files):
+            return False  # the ids of two runs would meet in one scene
         if ours.is_of(theirs):  # a folder's files go by their frames, whatever the split
             return not self._is_file or ours.split == theirs.split
         return not (ours.split or theirs.split) and entry.files.keys().isdisjoint(self.names)

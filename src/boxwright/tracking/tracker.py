@@ -137,6 +137,7 @@ class Tracker:
 
     def _timed(self, timestamp: float) -> tuple[float, float]:
         """It as a number, and the seconds since the last."""
+        require(not isinstance(timestamp, np.timedelta64), "give the time as a number of seconds")
         try:
             time = float(timestamp)
         except (TypeError, ValueError):

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from boxwright.data.clouds import SUFFIXES
-from boxwright.data.description import NAME, read_description
+from boxwright.data.description import find_description
 from boxwright.data.folder.cameras import camera_names, image_path, read_camera
 from boxwright.data.folder.rows import read_boxes
 from boxwright.data.folder.sequence import Moment, in_order, read_moments
@@ -52,11 +52,11 @@ class FolderDataset(ListedDataset):
     def __init__(self, root: Path, split: str | None = None) -> None:
         self.root = self.folder = root
         self._kind, homes = _homes(root)
-        self.description = read_description(root)
+        self.description, self._toml = find_description(root, root / self._kind.scans)
         self._cameras = {home: camera_names(home) for home in homes}
         self._entries = self._timed({k: v for home in homes for k, v in self._found(home).items()})
         scans = [entry.scan for entry in self._entries.values() if entry.scan]
-        self.scans = Scans(scans.copy, self.description, root / NAME)
+        self.scans = Scans(scans.copy, self.description, self._toml)
         self._has_scans = bool(scans)
         self.split = split or ("val" if self.has_split("val") else "all")
         self.ids = self._ids(self.split)
@@ -142,7 +142,7 @@ class FolderDataset(ListedDataset):
 
     def sources(self) -> list[Path]:
         paths = [path(i) for i in range(len(self)) for path in (self.scan_path, self.label_path)]
-        others = self.root / NAME, self.root / "labels/_classes.json"
+        others = self._toml, self.root / "labels/_classes.json"
         return paths + [path for path in others if path.is_file()]
 
     def _label_of(self, entry: _Entry) -> Path:

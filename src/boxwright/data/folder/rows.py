@@ -20,7 +20,13 @@ _NAMES = {
     **dict.fromkeys(("category", "category_name", "class_name", "label", "name", "type"), "class"),
 }
 _LABELS, _RESULTS = (
-    Columns(_NAMES, names, names, ("class", "track_id", "visibility"), ("vx", "vy", "visibility"))
+    Columns(
+        _NAMES,
+        names,
+        names,
+        ("class", "track_id", "visibility"),
+        ("vx", "vy", "visibility", "track_id"),
+    )
     for names in ((*_GEOMETRY, "class"), (*_GEOMETRY, "class", "score"))
 )
 MAX_METRES = 1e6
@@ -34,10 +40,12 @@ def read_boxes(path: Path, results: bool = False, columns: Sequence[str] = ()) -
     geometry = np.array([numbers.get(name, []) for name in _GEOMETRY]).T.reshape(-1, 7)
     if (wild := (abs(geometry) > MAX_METRES).any(1)).any():
         raise InputError(f"{path}, line {lines[wild.argmax()]}: has a value over {MAX_METRES:g}")
+    tracks = texts.get("track_id")
     return named_boxes(
         geometry,
         texts.get("class", []),
-        texts.get("track_id"),
+        # A box with no id is a track of its own.
+        tracks and [text or f"{path} {k}" for k, text in enumerate(tracks)],
         scores=np.array(numbers.get("score", [])) if results else None,
         velocities=np.array([numbers["vx"], numbers["vy"]]).T if "vx" in numbers else None,
         visibility=np.array(texts["visibility"], str) if "visibility" in texts else None,

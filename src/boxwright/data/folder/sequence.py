@@ -58,10 +58,10 @@ def read_moments(path: Path, unit: TimeUnit | None = None) -> dict[str, Moment]:
 
 def in_order(paths: Sequence[Path]) -> list[Path]:
     """By the numbers in their names, so that 10 follows 9, and the time 4.25 comes before 4.3."""
-    fractions = [found for path in paths for found in re.findall(r"\d\.(\d+)", path.stem)]
+    fractions = [found for path in paths for found in re.findall(r"\d\.(\d+)(?![.\d])", path.stem)]
     # Among fractions of several lengths, one that ends in 0 counts on: 1.9, 1.10, 1.11.
     counting = len(set(map(len, fractions))) > 1 and any(re.match(r".+0$", f) for f in fractions)
-    number = re.compile(r"(\d+)" if counting else r"(\d+(?:\.\d+)?)")
+    number = re.compile(r"(\d+)" if counting else r"(\d+(?:\.\d+(?!\.?\d))?)")
 
     def key(path: Path) -> list[str | Decimal]:
         parts = number.split(path.name)

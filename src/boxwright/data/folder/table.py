@@ -13,7 +13,6 @@ from boxwright.errors import InputError
 from boxwright.files import read_lines, uncommented
 from boxwright.omissions import Reason, record
 
-_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's error, such as #REF!
 _INDEX_NAMES = "", "_", "index", "unnamed:_0"
 _UNUSED = Reason(
     "unused-column",
@@ -83,8 +82,10 @@ def read_table(
 def _lines(path: Path, most: int) -> Iterator[tuple[int, str, bool]]:
     """Each line's number, its text, and whether it is all a comment, which may be a header."""
     for line, text in read_lines(path, most):
-        commented = bool(_COMMENT.match(text))
-        yield line, text.lstrip("# ") if commented else uncommented(text), commented
+        kept = uncommented(text)
+        commented = kept != text and not kept.strip()
+        if not (line == 1 and re.fullmatch(r"sep=.", text)):  # Excel's hint
+            yield line, text.lstrip("# \t") if commented else kept, commented
 
 
 def _is_header(fields: list[str], commented: bool, columns: Columns) -> bool:
@@ -143,7 +144,7 @@ def _fields(text: str, least: int) -> tuple[list[str], bool]:
 
 
 def _key(field: str) -> str:
-    return re.sub(r"[\s-]+", "_", field.casefold())
+    return re.sub(r"[\s-]+", "_", re.sub(r"\s*[(\[](m|rad|m/s)[)\]]$", "", field.casefold()))
 
 
 def _all(columns: Columns) -> str:
@@ -153,6 +154,11 @@ def _all(columns: Columns) -> str:
 def _names(header: list[str], columns: Columns) -> list[str]:
     """What each of its fields means, or "" for a column that is not used."""
     names = [columns.known.get(_key(field), "") for field in header]
+    exact = set(map(_key, header))  # so that `name` yields to `class`
+    names = [
+        "" if name in exact and name != _key(field) else name
+        for field, name in zip(header, names, strict=True)
+    ]
     for name in filter(None, names):
         if names.count(name) > 1:
             raise ValueError(f"the header names {name} twice")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from boxwright.data.dataset import MOST_TILT, TILTED
 from boxwright.data.folder.rows import MAX_METRES, named_boxes
@@ -13,7 +14,7 @@ from boxwright.data.kitti import rows as kitti
 from boxwright.data.kitti.calibration import read_calibration
 from boxwright.errors import require
 from boxwright.files import read_json, spelt
-from boxwright.geometry import Boxes, transform_points, wrap_angle
+from boxwright.geometry import Array, Boxes, transform_points, wrap_angle
 from boxwright.omissions import record
 
 _Number = Annotated[float, Meta(ge=-MAX_METRES, le=MAX_METRES)]
@@ -45,14 +46,12 @@ class _SustechFile(Struct):
 def read_sustechpoints(path: Path) -> Boxes:
     content = read_json(path, list[_SustechBox] | _SustechFile)  # type: ignore[arg-type]
     boxes = content.objs if isinstance(content, _SustechFile) else content
-    _count_tilts(path, [np.cos(b.psr.rotation.x) * np.cos(b.psr.rotation.y) for b in boxes])
-    rows = [
-        [p.position.x, p.position.y, p.position.z, p.scale.x, p.scale.y, p.scale.z, p.rotation.z]
-        for p in (box.psr for box in boxes)
-    ]
+    turns = np.reshape([astuple(box.psr.rotation) for box in boxes], (-1, 3))
+    rows = [[*astuple(box.psr.position), *astuple(box.psr.scale)] for box in boxes]
+    geometry = np.column_stack([np.reshape(rows, (-1, 6)), _yaws(path, turns)])
     # A box with no id is a track of its own.
     ids = [f"{path} {k}" if b.obj_id in (None, "") else str(b.obj_id) for k, b in enumerate(boxes)]
-    return named_boxes(np.reshape(rows, (-1, 7)), [clean_name(b.obj_type) for b in boxes], ids)
+    return named_boxes(geometry, [clean_name(b.obj_type) for b in boxes], ids)
 
 
 class _Sides(Struct):
@@ -135,6 +134,13 @@ def _labelcloud_rows(path: Path, transformed: bool) -> Boxes:
     return named_boxes(np.column_stack([centres, sizes[:, ::-1], yaws]), names, None)
 
 
+def _yaws(path: Path, turns: Array) -> Array:
+    """Of (N, 3) turns about x, y and z. Half-turns about both x and y are one about z."""
+    cosines = np.cos(turns[:, :2])
+    _count_tilts(path, cosines.prod(axis=1).tolist())
+    return np.where((cosines < 0).all(axis=1), wrap_angle(turns[:, 2] + np.pi), turns[:, 2])
+
+
 def _count_tilts(path: Path, ups: list[float]) -> None:
     """`ups` are the z of each box's own upward axis."""
-    record(TILTED, path, int((np.abs(ups) < np.cos(MOST_TILT)).sum()), len(ups))
+    record(TILTED, path, int((np.array(ups) < np.cos(MOST_TILT)).sum()), len(ups))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from boxwright.data.clouds import FIELDS
-from boxwright.data.description import NAME, read_description
+from boxwright.data.description import NAME, find_description
 from boxwright.data.frame import Frame
 from boxwright.data.kitti import rows as kitti
 from boxwright.data.kitti.calibration import read_calibration
@@ -72,10 +72,10 @@ class KittiDataset(ListedDataset):
         self.split = split
         self.folder = self._folder("testing" if split == "test" else "training")
         self.ids = self._ids(split)
-        home = self.folder if (self.folder / NAME).is_file() else self.root
-        self.description = read_description(home)
+        places = self.root, self.folder, self.folder / "velodyne"
+        self.description, self._toml = find_description(*places)
         scans = partial(files_in, self.folder / "velodyne", ".bin")
-        self.scans = Scans(scans, self.description, home / NAME, COLUMNS)
+        self.scans = Scans(scans, self.description, self._toml, COLUMNS)
         self._view = _View(self)
 
     @staticmethod
@@ -108,7 +108,9 @@ class KittiDataset(ListedDataset):
     @property
     def has_placeholder_calibration(self) -> bool:
         """Then its rows lie in the LiDAR's axes. Scoring needs no calibration files."""
-        return self.calibration_path(0).is_file() and self.camera(0).is_placeholder
+        with suppress(InputError):
+            return self.camera(0).is_placeholder
+        return False
 
     def label_record(self, index: int) -> str:
         return self.labels(index).text()
@@ -131,7 +133,7 @@ class KittiDataset(ListedDataset):
     def sources(self) -> list[Path]:
         paths = self.scan_path, self.label_path, self.calibration_path
         files = [path(index) for index in range(len(self)) for path in paths]
-        return [*files, self.root / NAME, self.folder / NAME, self.folder / CAMERA]
+        return [*files, self._toml, self.folder / CAMERA]
 
     def label_files(self) -> list[Path]:
         return files_in(self.folder / "label_2")

@@ -11,7 +11,7 @@ import numpy as np
 
 from boxwright.data.clouds import require_rows
 from boxwright.data.dataset import MOST_TILT, NO_SENSOR, TILTED, Dataset
-from boxwright.data.description import NAME, read_description
+from boxwright.data.description import NAME, find_description
 from boxwright.data.frame import Frame
 from boxwright.data.listing import Listing
 from boxwright.data.nuscenes import official
@@ -47,8 +47,7 @@ class NuScenesDataset(Dataset):
         self.folder = pick_version(table_folders(root), split).resolve()
         # The sensor files are beside the tables' folder, or in Lyft's layout one level further up.
         homes = [self.folder.parent, *[self.folder.parent.parent] * self._nested(root)]
-        home = next((h for h in (self.folder, *homes) if (h / NAME).is_file()), homes[-1])
-        self._toml, description = home / NAME, read_description(home)
+        description, self._toml = find_description(*homes[::-1], self.folder)
         self.index = index = load_index(self.folder, description, self._toml)
         inner = Path(*strings(index["capture_file"][index["sample_scan"][:1]])).parts[:1]
         self.root = next((home for home in homes if home.joinpath(*inner).exists()), homes[0])
@@ -67,7 +66,7 @@ class NuScenesDataset(Dataset):
         others = {name for name in categories if name not in official.CLASS_OF_CATEGORY}
         self.background_classes = official.UNSCORED if names != categories else ()
         self.is_official = names != categories and others <= set(official.UNSCORED)
-        self._name_categories(names)
+        self._name_categories(names, official.CLASSES if self.is_official else ())
         self.attributes = strings(index["attribute_names"])
 
     @staticmethod
@@ -83,12 +82,12 @@ class NuScenesDataset(Dataset):
         """With each class in `names`, in any letter case, under its new name."""
         changes, other = {old.casefold(): new for old, new in names.items()}, copy.copy(self)
         spellings = {name.casefold(): name for name in self.classes}
-        new = (changes.get(self.classes[k].casefold(), self.classes[k]) for k in self._labels)
-        other._name_categories([spellings.get(name.casefold(), name) for name in new])
+        new = [changes.get(name.casefold(), name) for name in self.classes]
+        new = [spellings.get(name.casefold(), name) for name in new]
+        other._name_categories([new[label] for label in self._labels], new)
         return other
 
-    def _name_categories(self, names: list[str]) -> None:
-        first = official.CLASSES if self.is_official else ()
+    def _name_categories(self, names: list[str], first: Iterable[str]) -> None:
         self.classes = tuple(dict.fromkeys([*first, *names]))
         self._labels = np.array([self.classes.index(name) for name in names], np.int64)
 

@@ -49,8 +49,7 @@ class _Builder:
         self.samples = Table(folder, t.Sample, [rows[i] for i in order])
         self.lidar, self.toml, table = description.lidar, toml, t.table_path(folder, t.Sample)
         unit = description.time_unit or time_unit(times, scenes, "us", table, toml)
-        self.microseconds = SECONDS[unit] / SECONDS["us"]  # in one of the tables' units
-        self.scene_of, self.times = scenes[order], self.microseconds * times[order]
+        self.scene_of, self.times = scenes[order], SECONDS[unit] / SECONDS["us"] * times[order]
 
         # Tables may hold only part of a scene. Links within it may then lead to the other part.
         known = {"", *self.samples.places}
@@ -81,6 +80,11 @@ class _Builder:
             row = next(token for token, place in places.items() if place == i)
             raise t.dangling(t.table_path(self.folder, kind), kind.table, row, field, to[i])
         return np.maximum(found, -1)
+
+    def _microseconds(self, times: Array, keyframes: Array) -> Array:
+        """Of captures, whose unit is the one that puts the keyframes at their samples' times."""
+        factors = sorted((s / SECONDS["us"] for s in SECONDS.values()), key=lambda f: f != 1)
+        return times * min(factors, key=lambda f: abs(f * times[keyframes] - self.times).sum())
 
     def _main_lidar(self, lidars: list[str]) -> str:
         if not self.lidar and len(lidars) < 2:
@@ -134,7 +138,7 @@ class _Builder:
             "sample_scan": scans,
             "sample_captures": self._starts(samples),
             "capture_rig": rig,
-            "capture_time": self.microseconds * column(rows, "timestamp"),
+            "capture_time": self._microseconds(column(rows, "timestamp"), scans),
             "capture_file": texts(row.filename for row in rows),
             "capture_size": np.array([(r.width or 0, r.height or 0) for r in rows], np.int32),
             "capture_prev": self._links(t.Capture, places, "prev", earlier, samples),
@@ -179,6 +183,8 @@ class _Builder:
             self._links(t.Annotation, places, *link, samples) for link in links.items()
         )
         labels["velocity"] = _velocities(labels["pose"], 1e-6 * self.times[samples], before, after)
+        if not (labels["lidar_points"].any() or labels["radar_points"].any()):
+            labels["lidar_points"][:] = -1  # as converters write that do not count
         labels["linked"] = (before >= 0) | (after >= 0)
         order = np.argsort(samples, kind="stable")
         return {f"label_{name}": values[order] for name, values in labels.items()} | {

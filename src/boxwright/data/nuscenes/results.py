@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from boxwright.console import progress
-from boxwright.data.listing import UNMATCHED, Listing
+from boxwright.data.listing import UNMATCHED, Listing, Renaming
 from boxwright.data.nuscenes import official
 from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.tables import Quaternion, Vector, Whole, column
@@ -90,11 +90,11 @@ def read_submission(
     dataset: NuScenesDataset,
     path: Path,
     partial: bool = False,
-    renamed: Mapping[str, str] | None = None,
+    renaming: Renaming | None = None,
 ) -> Submission:
     """The results for the dataset's frames. With `partial`, only for those that the file has.
 
-    `renamed` gives classes of the file new names.
+    `renaming` gives classes of the file new names.
     """
     require(path.is_file(), f"{path}: not a file; nuScenes results are one JSON file")
     file = read_json(path, _File)
@@ -104,7 +104,7 @@ def read_submission(
     meta = file.meta
     del file
 
-    reader = _Reader(dataset, path, _kind(path, texts) or _Detection, renamed or {})
+    reader = _Reader(dataset, path, _kind(path, texts) or _Detection, renaming or Renaming())
     parts, counts = [], []
     for token in progress(list(texts), "Reading results"):
         counts.append(reader.add(token, texts.pop(token)))
@@ -163,14 +163,14 @@ class _Reader:
     """Decodes samples one by one, and turns them into arrays a batch at a time."""
 
     def __init__(
-        self, dataset: NuScenesDataset, path: Path, kind: type[_Box], renamed: Mapping[str, str]
+        self, dataset: NuScenesDataset, path: Path, kind: type[_Box], renaming: Renaming
     ) -> None:
         self.path, self.kind, self.decoder = path, kind, msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
         own = dataset.tracked_classes if kind is _Track else dataset.scored_classes
         # A model of nuScenes itself may be tried on a dataset that has only some of its classes.
         others = () if dataset.is_official else official.CLASSES
         self.classes, self.scored = tuple(dict.fromkeys([*own, *others])), len(own)
-        self._renamed = {old.casefold(): new.casefold() for old, new in renamed.items()}
+        self._renaming = renaming
         self.attributes = list(dict.fromkeys(["", *official.ATTRIBUTES, *dataset.attributes]))
         self.tokens: list[str] = []
         self._rows: list[Any] = []
@@ -222,11 +222,11 @@ class _Reader:
 
     def _other_names(self) -> dict[str, int]:
         """The classes of the rows' names that are renamed."""
-        if not self._renamed:
+        if not self._renaming:
             return {}
         places = {name.casefold(): place for place, name in enumerate(self.classes)}
         names = set(map(attrgetter(self.kind.name_key), self._rows))
-        meant = {name: self._renamed.get(name.casefold()) for name in names}
+        meant = {name: new.casefold() for name, new in self._renaming.of(names).items()}
         return {name: places[new] for name, new in meant.items() if new in places}
 
     def _indices(self, key: str, names: Sequence[str], /, **more: int) -> Array:

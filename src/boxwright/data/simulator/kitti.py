@@ -48,7 +48,7 @@ def simulate_kitti(
     level: bool = False,
 ) -> None:
     """Write `train` and `val` frames, each of a street of its own. The same seed gives the same
-    files. `force` replaces the folder's `training` and `ImageSets`, and touches nothing else.
+    files. `force` replaces the folders and lists that it writes, and touches nothing else.
     """
     ids = [f"{number:06d}" for number in range(train + val)]
     with new_dataset(out, force) as scratch:

@@ -11,7 +11,7 @@ from boxwright.errors import require
 
 @contextmanager
 def new_dataset(out: Path, force: bool) -> Iterator[Path]:
-    """A scratch folder. Once it is filled, its entries replace their namesakes in `out`."""
+    """A scratch folder. Once filled, what its folders hold replaces its namesakes in `out`."""
     out.mkdir(parents=True, exist_ok=True)
     require(
         force or all(path.name.startswith(".") for path in out.iterdir()),
@@ -19,7 +19,12 @@ def new_dataset(out: Path, force: bool) -> Iterator[Path]:
     )
     with TemporaryDirectory(prefix=".partial-", dir=out) as name:
         yield (scratch := Path(name))
-        for entry in sorted(scratch.iterdir()):
-            if (out / entry.name).exists():
-                shutil.move(out / entry.name, scratch / f"old-{entry.name}")
-            entry.rename(out / entry.name)
+        entries = (
+            own for top in scratch.iterdir() for own in (top.iterdir() if top.is_dir() else [top])
+        )
+        for number, entry in enumerate(sorted(entries)):
+            target = out / entry.relative_to(scratch)
+            target.parent.mkdir(exist_ok=True)
+            if target.exists():
+                shutil.move(target, scratch / f"old-{number}")
+            shutil.move(entry, target)

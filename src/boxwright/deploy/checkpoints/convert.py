@@ -77,7 +77,7 @@ FAMILIES = (
             *(f"model.code.depths.{c}=[28.01, 16.32]" for c in ("Pedestrian", "Cyclist", "Car")),
             "model.decode.keep=100",
         ),
-        ("model.horizon=0", "model.code.focal_tolerance=0.01"),
+        ("model.horizon=0", "model.code.focal_tolerance=0.01", "model.code.kitti_rows=true"),
     ),
     Family(
         "SparseDrive's detector",

@@ -18,6 +18,7 @@ class CodeConfig(Settings, frozen=True):
     size_range: Positive = 1.0
     means: Literal["plain", "log"] = "plain"
     focal_tolerance: Share = 0.0
+    kitti_rows: bool = False
     sizes: dict[str, tuple[Positive, Positive, Positive]] = {}  # noqa: RUF012
     depths: dict[str, tuple[Positive, Positive]] = {}  # noqa: RUF012
 
