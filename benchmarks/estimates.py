@@ -18,8 +18,6 @@ from boxwright.models.centerpoint.voxels import WINDOWS, rows_needed
 GIB = 2**30
 MOST_GROWTH = 1.25  # peak memory over growing shapes, as a multiple of one step's
 
-_SMALL = "small", "tiny", "auto"  # recipes that end so are for a 6 GB card, and the rest for 24 GB
-_RESERVED = 1.0  # GiB, for CUDA's own context, cuDNN's workspaces and a desktop
 _UNTARGETED = {"train-sparsedrive": "Boxwright, one pass", "detect-nuscenes-voxel": "Boxwright"}
 
 
@@ -75,11 +73,10 @@ def memory(names):
         step = footprints.peak(recipe, torch.bfloat16, scan, [1], steps=1) / GIB
         half = footprints.peak(recipe, torch.bfloat16, scan, footprints.GROWTH) / GIB
         full = footprints.peak(recipe, torch.float32, scan, [1]) / GIB
-        card = 6 if name.endswith(_SMALL) else 24
+        card = footprints.card_for(name)
         figures = f"{step:.2f} | {half:.2f} | {half / step:.2f} | {full:.2f}"
         print(f"| `{name}` | {figures} | {card} |", flush=True)
-        # A card of 24 GB has 22.5 GiB or more.
-        if half > MOST_GROWTH * step or max(half, full) + _RESERVED > card * 22.5 / 24:
+        if half > MOST_GROWTH * step or max(half, full) > footprints.usable_gib(card):
             yield name
 
 

@@ -7,6 +7,7 @@ import torch
 
 from benchmarks import workloads
 from benchmarks.tracing import GPU, Trace
+from boxwright.engine.devices import pick_dtype
 from boxwright.engine.methods import empty_model, objective_for
 from boxwright.engine.point_batches import capacity_inputs, point_bucket
 from boxwright.engine.recipe import load_recipe
@@ -80,3 +81,40 @@ def recipe_for(name):
 
 def scan_for(name):
     return _scan(sweeps="kitti" not in name and name != "centerpoint-auto")
+
+
+def card_for(name):
+    """In GB."""
+    return 6 if name.endswith(("small", "tiny", "auto")) else 24
+
+
+def usable_gib(card):
+    """A card of 24 GB has 22.5 GiB or more, of which CUDA's own context and a desktop take one."""
+    return card * 22.5 / 24 - 1
+
+
+def measured(name, device):
+    """The GiB that PyTorch holds for one step, and at most as shapes grow, on a real GPU that is
+    limited to the recipe's card. The trials in which cuDNN picks its kernels are left out.
+    """
+    total = torch.cuda.get_device_properties(device).total_memory
+    torch.cuda.set_per_process_memory_fraction(min(usable_gib(card_for(name)) * 2**30 / total, 1.0))
+    recipe, scan = recipe_for(name), scan_for(name)
+    model = empty_model(recipe, tuple("xyzit"[: scan.shape[2]])).to(device)
+    step = TrainStep(objective_for(model, recipe, pick_dtype("auto", device)), recipe.train, 1000)
+    replayed = step.replayed(device)
+
+    def held(function, batch):
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+        function(*batch)
+        return torch.cuda.max_memory_reserved(device) / 2**30
+
+    peaks = []
+    for share in GROWTH:
+        batch = [torch.zeros_like(t, device=device) for t in batch_shapes(recipe, scan, share)]
+        replayed(*batch)
+        peaks.append(held(replayed, batch))
+    assert not replayed.why_eager, replayed.why_eager
+    replayed.release()
+    return held(step, batch), max(peaks)

@@ -13,7 +13,8 @@ from boxwright.engine.objectives import MonoObjective
 from boxwright.engine.recipe import load_recipe
 from boxwright.engine.replay import Replayed
 from boxwright.engine.step import TrainStep
-from boxwright.models.images import GroupNorm
+from boxwright.models import images as backbones
+from boxwright.models.norms import GroupNorm
 from boxwright.models.smoke import network
 from boxwright.models.smoke.decoder import pick
 from boxwright.models.smoke.model import Smoke
@@ -74,6 +75,11 @@ def _plain(precision, device):
         return deform_conv2d(x.float(), offsets, weight, padding=1, mask=gates).to(x.dtype)
 
     network.deform_conv, GroupNorm.forward = deform, nn.GroupNorm.forward  # this process is its own
+    network.Unit.forward, network.Merge.enlarge = (
+        nn.Sequential.forward,
+        lambda merge, x: merge.up(x),
+    )
+    backbones.with_fused_norms = lambda stages: stages
     model, torch.backends.cudnn.benchmark = _model().to(device), True
     layout = torch.channels_last if precision == "auto" else torch.contiguous_format
     model.to(memory_format=layout)

@@ -18,11 +18,12 @@ from boxwright import ops
 from boxwright.engine.recipe import load_recipe
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.centerpoint.voxels import Capacity
-from boxwright.models.images import GroupNorm
 from boxwright.models.layers import frozen
+from boxwright.models.norms import GroupNorm
 from boxwright.models.sparsedrive.layers import Mlp
 from boxwright.ops.corners import corner_errors
 from boxwright.ops.deformable import deform_conv
+from boxwright.ops.dispatch import run
 from boxwright.ops.nms import suppress
 
 NAME = sys.argv[1]
@@ -88,6 +89,7 @@ for dtype in some(torch.float32, torch.float64):
     ops.points_in_boxes(boxes, boxes)
     for circle in some(False, True):
         suppress(boxes[None], boxes[None, :, 0] > 0, boxes[0, :1], 1, circle)
+        run("nms", boxes, boxes[:, 0], 0.5, circle, empty(5001, dtype=torch.int64))
     for queries in 900, 20 if THOROUGH else 8192:
         ops.assign(empty(48, queries, 35, dtype=dtype))
     cells, valid = empty(2, 4, 5, 2, dtype=torch.int64), empty(2, 4, 5, dtype=torch.bool)

@@ -188,6 +188,7 @@ def test_running_out_of_memory_names_a_setting_that_continues_the_run(
     monkeypatch.setattr(objectives.PointObjective, "__call__", losses)
     monkeypatch.setattr("boxwright.engine.loop._interval", lambda *_: -1)
     words = "train", "centerpoint-kitti-small", streets, "--out", tmp_path, *SETTINGS
+    words += "--device", "cpu"  # a GPU's checks of its graph would add calls
     assert "Add --set train.micro_batch=1" in run(*words, status=2)
     assert "from step 3" in run(*words, "--set", "train.micro_batch=1")
     assert calls == [2] * 4 + [1] * 6

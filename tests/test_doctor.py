@@ -6,7 +6,8 @@ import torch
 
 import boxwright as bw
 from boxwright.doctor import kernels, steps
-from boxwright.ops import cpu, dispatch, norms
+from boxwright.models import norms
+from boxwright.ops import cpu, dispatch
 
 CPU = torch.device("cpu")
 
@@ -16,6 +17,11 @@ def test_each_kernel_is_its_twin(name, device):
     # Triton's interpreter has no bfloat16.
     outcome = kernels.check(name, torch.device(device), torch.float16 if device == "cpu" else None)
     assert not outcome.failed, outcome.text
+
+
+def test_pooling_has_no_ties_to_raise_a_false_alarm_in_bfloat16():
+    values = kernels.CASES["pillar pooling"]().inputs[0].bfloat16()
+    assert all(len(column.unique()) == len(column) for column in values.T)
 
 
 def test_spoiling_any_kernel_fails_a_check(monkeypatch):
@@ -31,7 +37,7 @@ def test_spoiling_any_kernel_fails_a_check(monkeypatch):
 
     def spoilt(*arguments):
         whole[name](*arguments)
-        last = arguments[-1].reshape(-1)
+        last = arguments[-1].reshape(-1)[: 2 if name == "nms" else None]  # its count stays
         last[:] = last[::-1].copy()
 
     # Numba would read out of bounds with spoilt tables of sites.
@@ -47,9 +53,9 @@ def test_a_healthy_machine_passes_and_a_wrong_kernel_exits_with_1(run, monkeypat
     assert said.endswith("Everything passed.\n")
     monkeypatch.setattr(steps, "RECIPES", {})
     monkeypatch.setattr(cpu, "points_in_boxes", lambda *arguments: arguments[-1].fill(True))
-    monkeypatch.delattr(norms, "standardising")
+    monkeypatch.delattr(norms, "norm_as_affine")
     said = run("doctor", "--device", "cpu", status=1)
-    assert "FAILED: AttributeError" in said and "Failed: points in boxes, batch norm" in said
+    assert "FAILED: NameError" in said and "Failed: points in boxes, batch norm" in said
 
 
 def test_replays_are_checked(streets, monkeypatch):

@@ -12,6 +12,7 @@ import pytest
 import torch
 from msgspec.structs import replace
 from support import (
+    SETTINGS,
     SMALL_NETWORK,
     SMALL_SMOKE,
     SMALL_SPARSEDRIVE,
@@ -20,6 +21,7 @@ from support import (
     mono_batch,
     random_batch,
 )
+from torch.nn.utils import parameters_to_vector
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -223,9 +225,8 @@ def test_the_replayed_training_step_is_the_eager_one(rng, monkeypatch):
         results = [without_waiting(f, *batch) if warm else f(*batch) for f in (eager, replay)]
         assert_close(results[0][0], results[1][0], rtol=1e-3, atol=1e-4)
         assert_close(graphed.state, eager.state, rtol=1e-2, atol=1e-4)
-        weights = [
-            torch.nn.utils.parameters_to_vector(s.model.parameters()) for s in (eager, graphed)
-        ]
+        with torch.no_grad():  # a graph of these would tie the gradients to this stream
+            weights = [parameters_to_vector(s.model.parameters()) for s in (eager, graphed)]
         assert (weights[0] - weights[1]).abs().mean() < 1e-5
     assert graphed.state["steps"] == 8 and replay.replays == 4, replay.why_eager
 
@@ -245,13 +246,14 @@ def test_the_replayed_inference_step_is_the_eager_one(dtype, rng):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_replayed_camera_training_step_learns_without_waiting(dtype, rng):
     objective = CameraObjective(SparseDrive(SMALL_SPARSEDRIVE).cuda(), dtype, 2)
-    replay = TrainStep(objective, TrainConfig(), 60).replayed(CUDA)
-    batch = [tensor.cuda() for tensor in camera_batch(rng)]
-    losses = [
-        (without_waiting(replay, *batch) if k > 1 else replay(*batch))[0][0] for k in range(60)
-    ]
+    step = TrainStep(objective, TrainConfig(), 60)
+    replay, batch = step.replayed(CUDA), [tensor.cuda() for tensor in camera_batch(rng)]
+    figures = [(without_waiting(replay, *batch) if k > 1 else replay(*batch))[0] for k in range(60)]
     assert replay.replays == 58, replay.why_eager
-    assert losses[-1] < 0.8 * losses[0] and objective.state["memory.valid"].all()
+    # The sum may rise, since a box's loss only counts once its score passes a threshold.
+    ratios = dict(zip(step.figure_names, (figures[-1] / figures[0]).tolist(), strict=True))
+    assert all(ratios[name] < 0.8 for name in ("class", "depth", "denoising_class")), ratios
+    assert objective.state["memory.valid"].all()
 
 
 @pytest.mark.gpu
@@ -303,3 +305,49 @@ def test_the_replayed_monocular_training_step_learns_without_waiting(dtype, rng)
     ]
     assert replay.replays == 58, replay.why_eager
     assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.gpu
+def test_a_capture_that_fails_leaves_the_gpu_usable(capsys):
+    total = torch.zeros(1, device=CUDA)
+
+    def waiting(x):
+        total.add_(x.sum().item())
+        return [total + torch.rand_like(x).floor()]
+
+    step = Replayed(waiting, CUDA, {"total": total})
+    assert [step(torch.ones(1))[0].item() for _ in range(4)] == [1, 2, 3, 4]
+    assert "capturing one failed" in step.why_eager
+    assert "without CUDA graphs" in "".join(capsys.readouterr())
+    other = Replayed(lambda x: [x + 1], CUDA)
+    assert [other(torch.ones(1))[0].item() for _ in range(3)] == [2, 2, 2] and other.replays == 1
+
+
+@pytest.mark.gpu
+def test_a_gpu_without_triton_trains_and_predicts(streets, tmp_path):
+    def command(*words):
+        program = [sys.executable, "-m", "boxwright", *words]
+        environment = os.environ | {"BOXWRIGHT_TRITON": "0"}
+        done = subprocess.run(program, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout + done.stderr
+
+    said = command("train", "centerpoint-kitti-small", streets, "--out", tmp_path / "a", *SETTINGS)
+    assert torch.cuda.get_device_name() in said and "the kernels run on the host" in said
+    command("predict", tmp_path / "a", streets, "--out", tmp_path / "results")
+    assert len(list((tmp_path / "results").glob("*.txt"))) == 3
+
+
+@pytest.mark.gpu
+def test_a_full_card_names_the_setting_that_mends_it(run, streets, tmp_path):
+    words = "train", "centerpoint-kitti", streets, "--out", tmp_path, "--workers", 0
+    words += "--set", "train.epochs=4", "--set", "train.batch_size=6"
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + 1.25 * 2**30
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        assert "--set train.micro_batch=" in run(*words, status=2)
+        run(*words, "--set", "train.micro_batch=1")
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert (tmp_path / "model.safetensors").exists()

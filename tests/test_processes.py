@@ -18,7 +18,7 @@ from torch.testing import assert_close
 
 from boxwright.engine.ranks import ALONE
 from boxwright.engine.recipe import load_recipe
-from boxwright.models.layers import PooledNorms
+from boxwright.models.norms import PooledNorms
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 TORCHRUN = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"

@@ -16,7 +16,8 @@ from boxwright.engine.recipe import load_recipe
 from boxwright.models.centerpoint.config import VoxelConfig
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.centerpoint.voxels import Capacity, VoxelBackbone, rows_needed
-from boxwright.models.layers import frozen, norm_relu_rows
+from boxwright.models.layers import frozen
+from boxwright.models.norms import norm_relu_rows
 
 
 def test_the_parameter_counts_are_the_published_ones():

@@ -12,7 +12,7 @@ from boxwright.engine.objectives import Objective
 from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import TrainConfig
 from boxwright.engine.replay import Replayed
-from boxwright.models.layers import PooledNorms
+from boxwright.models.norms import PooledNorms
 from boxwright.models.pooling import pooling
 
 _BETA2, _EPS = {"one_cycle": 0.99, "cosine": 0.999, "drops": 0.999}, 1e-8

@@ -27,7 +27,11 @@ def is_pooled(kind: str) -> bool:
 
 def pooled(sums: Tensor, kind: str = "counts") -> Tensor:
     """A loss's `counts` or a norm's `moments`, over the whole batch and not only this share."""
-    return _Total.apply(sums) if is_pooled(kind) else sums
+    return all_reduced(sums) if is_pooled(kind) else sums
+
+
+def all_reduced(sums: Tensor) -> Tensor:
+    return _Total.apply(sums)
 
 
 class _Total(torch.autograd.Function):

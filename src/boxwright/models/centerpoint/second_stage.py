@@ -11,7 +11,8 @@ from boxwright.models.box_losses import paired_iou
 from boxwright.models.centerpoint.config import SecondStageConfig
 from boxwright.models.centerpoint.network import read_cells
 from boxwright.models.detections import Detections
-from boxwright.models.layers import Linear, norm_relu_rows
+from boxwright.models.layers import Linear
+from boxwright.models.norms import norm_relu_rows
 from boxwright.models.pooling import pooled
 
 _FOUND, _NEAR, _NEAR_SHARE = (

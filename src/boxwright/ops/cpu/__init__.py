@@ -11,6 +11,7 @@ from boxwright.ops.cpu.boxes import (
     iou_aligned,
     iou_gradients,
     iou_pairwise,
+    nms,
     points_in_boxes,
     suppress,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "iou_pairwise",
     "link_sites",
     "mark_sites",
+    "nms",
     "points_in_boxes",
     "pool_max",
     "pool_max_gradient",
