@@ -15,13 +15,13 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from benchmarks import workloads
-from benchmarks.measure import in_fresh_process
+from benchmarks.measure import in_fresh_process, measure
 from benchmarks.targets import TARGETS
 from boxwright.engine.devices import describe, pick_device
 from boxwright.engine.loop import Loop
 from boxwright.engine.model_file import load
 from boxwright.engine.predict import Prediction
-from boxwright.engine.recipe import load_recipe
+from boxwright.engine.recipe import built_in_recipes, load_recipe
 from boxwright.engine.trainer import train
 from boxwright.errors import InputError
 from boxwright.metrics import read_results
@@ -60,15 +60,19 @@ def kitti(device, recipe="centerpoint-kitti", changes=()):
 
 
 def rows(cases, device):
-    print("| Case | Median ms | Quartiles | Target | × the peer | Peak GiB | The peer's | |")
-    print("|---|--:|--:|--:|--:|--:|--:|---|")
+    print(
+        "| Case | Median ms | Quartiles | Target | × the peer | Peak GiB | The peer's | First s | |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|--:|---|")
     passed = True
     for case in cases:
         target = TARGETS[case]
         try:
-            _, (low, median, high), peak = in_fresh_process(case, "Boxwright", device, 2)
+            first, (low, median, high), peak = in_fresh_process(
+                measure, case, "Boxwright", device, 1
+            )
         except Exception as error:  # the other rows are still wanted
-            print(f"| {case} | | | | | | | failed: {error!r:.300} |")
+            print(f"| {case} | | | | | | | | failed: {error!r:.300} |")
             passed = False
             continue
         met = median <= target.ms and peak / 1024 <= (target.gib or float("inf"))
@@ -76,8 +80,26 @@ def rows(cases, device):
             f"{median:.4g} | {low:.4g}–{high:.4g} | {target.ms:g} | {target.peer_ms / median:.1f}"
         )
         memory = f"{peak / 1024:.2f} | {target.gib or ''}"
-        print(f"| {case} | {times} | {memory} | {'met' if met else 'missed'} |")
+        print(f"| {case} | {times} | {memory} | {first:.1f} | {'met' if met else 'missed'} |")
         passed &= met
+    return passed
+
+
+def memory(device):
+    from benchmarks import footprints  # it needs Triton
+
+    print("| Recipe | One step | As shapes grow | Ratio | Card |")
+    print("|---|--:|--:|--:|--:|")
+    passed = True
+    for name in built_in_recipes():
+        try:
+            step, most = in_fresh_process(footprints.measured, name, device)
+        except Exception as error:  # the other rows are still wanted
+            print(f"| `{name}` | | | | failed: {error!r:.300} |")
+            passed = False
+            continue
+        card = footprints.card_for(name)
+        print(f"| `{name}` | {step:.2f} | {most:.2f} | {most / step:.2f} | {card} |")
     return passed
 
 
@@ -97,6 +119,7 @@ PARTS = {
     "smoke": _between("train-smoke", "smoke-decode"),
     "voxels": _between("voxel-train", "voxelise"),
     "boxes": _between("iou-4096", "iou-gradient"),
+    "memory": memory,
 }
 
 

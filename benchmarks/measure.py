@@ -60,10 +60,9 @@ def measure(case, contender, device, seconds):
     return first, np.percentile(times, [25, 50, 75]) * 1000, peak
 
 
-def in_fresh_process(*arguments):
-    """`measure`'s result."""
+def in_fresh_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measure, *arguments).result()
+        return process.submit(function, *arguments).result()
 
 
 def main():
@@ -94,7 +93,7 @@ def compare(cases, device, seconds):
         for contender in CASES[case]:
             try:
                 first, (low, median, high), peak = in_fresh_process(
-                    case, contender, device, seconds
+                    measure, case, contender, device, seconds
                 )
             except (Unavailable, ImportError, NotImplementedError) as error:
                 print(f"| {case} | {contender} | not run: {str(error)[:80]} | | | | |", flush=True)
