@@ -14,10 +14,10 @@ import boxwright as bw
 from benchmarks import workloads
 from boxwright.data.images import Framing
 from boxwright.engine.batches import padded_boxes
-from boxwright.engine.camera_detector import CameraDetector
 from boxwright.engine.camera_inputs import framed, standardising
 from boxwright.engine.devices import pick_dtype
-from boxwright.engine.objectives import CameraObjective
+from boxwright.engine.multiview_detector import MultiViewDetector
+from boxwright.engine.objectives import MultiViewObjective
 from boxwright.engine.recipe import load_recipe
 from boxwright.engine.replay import Replayed
 from boxwright.engine.step import TrainStep
@@ -76,14 +76,14 @@ def training(precision, rng, device, passes=True):
         *(np.full((frames, 6), 557.0), *(np.zeros((frames, side), bool) for side in SIZE)),
         *(*motion, boxes, labels, labels),
     )
-    objective = CameraObjective(model.to(device), pick_dtype(precision, device), frames)
+    objective = MultiViewObjective(model.to(device), pick_dtype(precision, device), frames)
     return partial(TrainStep(objective, config, 10_000).replayed(device), *batch)
 
 
 def streaming(precision, rng, device):
     """From images on the device to tracked boxes there, with the memory carried on."""
     model, images, matrices, motion = _stream(rng, 1)
-    run = CameraDetector(model.config, model, device, precision).run
+    run = MultiViewDetector(model.config, model, device, precision).run
     inputs, memory = _on(device, images, matrices, *motion), _on(device, *model.blank_memory(1)[0])
 
     @torch.inference_mode()

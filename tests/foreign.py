@@ -62,9 +62,3 @@ def driven(frame, number):
     step[:3, :3], step[:3, 3] = rotation_z(0.1 * number), [0.3 * number, 2.5 * number, 0]
     pose, time = frame.world_from_lidar @ step, frame.timestamp + 0.5 * number
     return replace(frame, points=None, world_from_lidar=pose, timestamp=time)
-
-
-def sample(values, count=300):
-    """The same few entries of any array of this size."""
-    flat = np.asarray(values).ravel()
-    return flat[np.random.default_rng(0).integers(len(flat), size=count)]

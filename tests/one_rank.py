@@ -8,10 +8,10 @@ import torch
 from support import TINY, TINY_CAMERA, TINY_MONO
 
 from boxwright.engine.methods import batches_for, objective_for, starting_model
-from boxwright.engine.ranks import ALONE, joined
 from boxwright.engine.recipe import load_recipe
 from boxwright.engine.splits import training_split
 from boxwright.engine.step import TrainStep
+from boxwright.engine.world import ALONE, joined
 from boxwright.ops import assign
 
 SYNCED = "train.sync_norms=true"
@@ -46,15 +46,15 @@ def assign_without_ties(cost):
     return queries
 
 
-def gradients(case, streets, drives, ranks=ALONE, *changes):
+def gradients(case, streets, drives, world=ALONE, *changes):
     """Of the second step, which has a memory. Dropout, noise and unsynced norms are held fixed."""
     name, own = CASES[case]
-    recipe = load_recipe(name, [*own, f"train.batch_size={4 // ranks.count}", *changes])
+    recipe = load_recipe(name, [*own, f"train.batch_size={4 // world.size}", *changes])
     dataset = training_split(drives if "nuscenes" in name else streets, recipe)
     torch.manual_seed(0)
     model = starting_model(recipe, dataset, 0).train(recipe.train.sync_norms)
-    batches = batches_for(recipe, dataset, 0, torch.device("cpu"), ranks)
-    step = TrainStep(objective_for(model, recipe, torch.float32), recipe.train, 2, ranks)
+    batches = batches_for(recipe, dataset, 0, torch.device("cpu"), world)
+    step = TrainStep(objective_for(model, recipe, torch.float32), recipe.train, 2, world)
     with (
         patch("torch.rand", lambda *shape, **_: torch.full(shape, 0.7)),
         patch("torch.rand_like", torch.zeros_like),
@@ -63,7 +63,7 @@ def gradients(case, streets, drives, ranks=ALONE, *changes):
         for batch in map(batches.batch, (0, 1)):
             if case == "sparsedrive":
                 spread_out(*batch[-3:-1])
-            sides = ranks.greatest([side for tensor in batch for side in tensor.shape])
+            sides = world.all_reduce_max([side for tensor in batch for side in tensor.shape])
             terms = step.differentiate(*batches.padded(batch, sides))
     running = {key: values for key, values in model.named_buffers() if ".running_" in key}
     assert running or not recipe.train.sync_norms
@@ -72,6 +72,6 @@ def gradients(case, streets, drives, ranks=ALONE, *changes):
 
 if __name__ == "__main__":
     streets, drives, out = map(Path, sys.argv[1:])
-    with joined("cpu") as (ranks, _):
-        found = {case: gradients(case, streets, drives, ranks) for case in CASES}
-    torch.save(found, out / f"{ranks.own}.pt")
+    with joined("cpu") as (world, _):
+        found = {case: gradients(case, streets, drives, world) for case in CASES}
+    torch.save(found, out / f"{world.rank}.pt")

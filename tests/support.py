@@ -99,7 +99,7 @@ def mono_batch(rng, frames=2, slots=8):
 
 
 def camera_batch(rng, frames=2, cameras=3, slots=8):
-    """The arguments of `CameraObjective`, for SMALL_SPARSEDRIVE. Every frame continues a clip."""
+    """For `MultiViewObjective` and SMALL_SPARSEDRIVE. Every frame continues a clip."""
     forwards = np.array([[48.0, -60, 0, 0], [16, 0, -60, 0], [1, 0, 0, 0]])
     turns = [block_diag(rotation_z(2 * k), 1) for k in range(cameras)]
     boxes = np.hstack([random_boxes(rng, frames * slots, 20), rng.normal(size=(frames * slots, 2))])

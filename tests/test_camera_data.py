@@ -9,7 +9,13 @@ from support import TINY_CAMERA
 
 import boxwright as bw
 from boxwright.data.clips import ClipsConfig, schedule
-from boxwright.data.images import Framing, ImagesConfig, nearest_depths, random_grid, random_tint
+from boxwright.data.images import (
+    Framing,
+    ImagesConfig,
+    nearest_depths,
+    random_colour_jitter,
+    random_grid,
+)
 from boxwright.engine.camera_inputs import framed
 from boxwright.engine.clip_batches import ClipBatches
 from boxwright.engine.recipe import load_recipe
@@ -46,8 +52,8 @@ def test_the_published_framing_scales_by_044_and_keeps_the_bottom():
 
 
 def test_colour_changes_and_the_grid(rng):
-    assert_allclose(random_tint(ImagesConfig(), rng), np.eye(3, 4), atol=1e-12)
-    tints = [random_tint(ImagesConfig(saturation=0.5, hue=0.3), rng) for _ in range(9)]
+    assert_allclose(random_colour_jitter(ImagesConfig(), rng), np.eye(3, 4), atol=1e-12)
+    tints = [random_colour_jitter(ImagesConfig(saturation=0.5, hue=0.3), rng) for _ in range(9)]
     assert_allclose(np.array(tints) @ [90, 90, 90, 1], 90, atol=1e-6)
     assert np.ptp(np.array(tints) @ [200, 0, 0, 1], axis=0).min() > 10
     grids = [random_grid(ImagesConfig(grid_mask=0.7), (704, 256), rng) for _ in range(400)]

@@ -14,8 +14,8 @@ from boxwright.models.folding import ConvRelu, with_fused_norms
 from boxwright.models.images import Backbone
 from boxwright.models.layers import ConvNorm, frozen
 from boxwright.models.norms import GroupNorm, norm_relu_rows, normed
-from boxwright.models.pooling import pooling
 from boxwright.models.smoke.network import Merge, Unit
+from boxwright.models.sync import syncing
 from boxwright.ops import dispatch
 
 
@@ -96,7 +96,7 @@ def test_two_processes_with_one_batch_each_give_the_doubled_batch(device, rng, m
     twice = x.repeat(2, 1).requires_grad_()
     (plain(twice).relu() * pull.repeat(2, 1)).sum().backward()
     x = x.to(device).requires_grad_()
-    with pooling("moments"):
+    with syncing("moments"):
         out = norm_relu_rows(norm, x, count)
     (out * pull.to(device)).sum().backward()
     found = x.grad, 2 * norm.weight.grad, 2 * norm.bias.grad, norm.running_var

@@ -28,11 +28,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import boxwright
-from boxwright.engine.camera_detector import CameraDetector
 from boxwright.engine.lidar_detector import LidarDetector
+from boxwright.engine.multiview_detector import MultiViewDetector
 from boxwright.engine.objectives import (
-    CameraObjective,
     MonoObjective,
+    MultiViewObjective,
     Objective,
     PointObjective,
     SecondStageObjective,
@@ -153,7 +153,7 @@ def test_camera_steps_never_wait_for_the_host(dtype, polar, launches, rng):
     detect = frozen(model, dtype).to("meta")
     detect.backbone.to(dtype)  # meta tensors have no autocast
     schedule = TrainConfig(schedule="cosine", backbone_rate=0.5)
-    step = TrainStep(CameraObjective(model.to("meta"), torch.float32, 2), schedule, 10)
+    step = TrainStep(MultiViewObjective(model.to("meta"), torch.float32, 2), schedule, 10)
     memory = Memory(*(t.to("meta") for t in model.blank_memory(2)[0]))
     with OnDeviceOnly(), NoPythonData():
         step(*batch)
@@ -245,7 +245,7 @@ def test_the_replayed_inference_step_is_the_eager_one(dtype, rng):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_replayed_camera_training_step_learns_without_waiting(dtype, rng):
-    objective = CameraObjective(SparseDrive(SMALL_SPARSEDRIVE).cuda(), dtype, 2)
+    objective = MultiViewObjective(SparseDrive(SMALL_SPARSEDRIVE).cuda(), dtype, 2)
     step = TrainStep(objective, TrainConfig(), 60)
     replay, batch = step.replayed(CUDA), [tensor.cuda() for tensor in camera_batch(rng)]
     figures = [(without_waiting(replay, *batch) if k > 1 else replay(*batch))[0] for k in range(60)]
@@ -288,7 +288,7 @@ def test_streaming_on_a_gpu_gives_the_cpus_scores(drives, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, dataset = SparseDrive(SMALL_SPARSEDRIVE), boxwright.open_dataset(drives)
     streams = (
-        CameraDetector(model.config, model, d, "float32").detect_all(dataset)
+        MultiViewDetector(model.config, model, d, "float32").detect_all(dataset)
         for d in ("cpu", "cuda")
     )
     for ours, theirs in zip(*streams, strict=True):

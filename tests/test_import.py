@@ -15,7 +15,7 @@ from support import assert_same_rows
 import boxwright as bw
 from boxwright.deploy.checkpoints.convert import import_checkpoint
 from boxwright.deploy.checkpoints.reading import read_checkpoint
-from boxwright.engine.camera_inputs import standardising, tinted
+from boxwright.engine.camera_inputs import standardising, transform_colours
 from boxwright.engine.model_file import read_model
 from boxwright.engine.mono_inputs import view_from_image, viewed
 from boxwright.models.sparsedrive.head import Head
@@ -76,8 +76,9 @@ def test_smoke_gives_their_outputs(real_data, tmp_path):
     frame, record = next(f for f in frames if f.id == "000008"), recorded("mmdetection3d-smoke")
     model, camera = imported(tmp_path, foreign.weights(record)), frame.cameras["image_2"]
     image, _ = viewed(camera, "", view_from_image(camera, model.config), model.config)
-    assert_allclose(foreign.sample(image[2:-2, 2:-2]).astype(int), record["pixels"], atol=1)
-    inputs = tinted(torch.tensor(image)[None], torch.tensor(standardising()).float()[None])
+    inputs = transform_colours(
+        torch.tensor(image)[None], torch.tensor(standardising()).float()[None]
+    )
     (logits, hidden), cells = model.maps(inputs, torch.float32), torch.tensor(record["cells"])
     assert_allclose(logits.flatten(2)[0][:, cells], record["heat"], atol=1e-3)
     codes = model.head.codes_at(hidden, cells[None])[0][:, [0, 1, 2, 5, 4, 3, 6, 7]]

@@ -29,8 +29,8 @@ def test_a_format_2_model_still_gives_its_boxes(kind):
     )
     detector = bw.load(RELEASED / f"format-2-{kind}.safetensors", "cpu", "float32")
     boxes = detector.detect(bw.Frame("a", recorded["points"], cameras={"a": camera}))
-    gaps = abs(np.c_[boxes, boxes.scores, boxes.labels] - recorded[kind][:, None]).max(2)
-    assert gaps.min(1).max() < 2e-3  # near-equal scores may come in either order
+    assert len(boxes) == len(recorded[kind]) > 5
+    assert_same_rows(np.c_[boxes, boxes.scores, boxes.labels], recorded[kind], 1e-3)
 
 
 def test_a_format_3_model_still_gives_its_boxes():

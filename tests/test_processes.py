@@ -16,9 +16,9 @@ from safetensors.torch import load_file
 from support import SETTINGS, TINY, TINY_CAMERA, TINY_MONO
 from torch.testing import assert_close
 
-from boxwright.engine.ranks import ALONE
 from boxwright.engine.recipe import load_recipe
-from boxwright.models.norms import PooledNorms
+from boxwright.engine.world import ALONE
+from boxwright.models.norms import SyncNorms
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 TORCHRUN = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
@@ -56,7 +56,7 @@ def sets(changes):
 
 @pytest.fixture(scope="module")
 def shared(streets, drives, tmp_path_factory):
-    out, program = tmp_path_factory.mktemp("ranks"), Path(__file__).with_name("one_rank.py")
+    out, program = tmp_path_factory.mktemp("world"), Path(__file__).with_name("one_rank.py")
     finish(start("--nproc-per-node=2", program, streets, drives, out, before=TORCHRUN))
     return [torch.load(out / f"{rank}.pt") for rank in (0, 1)]
 
@@ -64,7 +64,7 @@ def shared(streets, drives, tmp_path_factory):
 @pytest.mark.parametrize("case", CASES)
 def test_two_processes_give_the_gradients_of_the_doubled_batch(case, shared, streets, drives):
     # A norm's rounding moves activations across a ReLU's kink, which a tiny network feels.
-    with PooledNorms() if case == "synced pillars" else nullcontext():
+    with SyncNorms() if case == "synced pillars" else nullcontext():
         (terms, gradient, running), (first, second) = gradients(case, streets, drives), shared
     assert_close(first[case], second[case], rtol=0, atol=0)
     assert_close(first[case][0], terms, rtol=1e-4, atol=1e-6)

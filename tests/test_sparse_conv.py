@@ -33,7 +33,9 @@ def check(rng, device, shape, density, window, own, channels, dtype=torch.float3
     reached = dense_conv(active[..., None].double(), torch.ones(taps, 1, 1).double(), window)
     reached = active if own else reached[..., 0] > 0
     rows = (spare and int(reached.sum()) + spare) or None
-    out, links = (sites, submanifold(sites, window.kernel)) if own else strided(sites, window, rows)
+    out, rulebook = (
+        (sites, submanifold(sites, window.kernel)) if own else strided(sites, window, rows)
+    )
     inputs, outputs = int(active.sum()), int(reached.sum())
     assert out.coordinates[:outputs].tolist() == reached.nonzero().tolist()
     assert (out.keys[outputs:] == -1).all() and out.size == outputs
@@ -42,7 +44,7 @@ def check(rng, device, shape, density, window, own, channels, dtype=torch.float3
     x[inputs:] = torch.nan  # padding is never read
     weight = (torch.randn(taps, *channels) / channels[0] ** 0.5).to(dtype).float().to(device)
     upstream = torch.randn(len(out.keys), channels[1]).to(device, dtype)
-    y = sparse_conv(x.requires_grad_(), weight.requires_grad_(), links)
+    y = sparse_conv(x.requires_grad_(), weight.requires_grad_(), rulebook)
     by_x, by_weight = torch.autograd.grad(y, [x, weight], upstream)
     assert y.dtype == dtype and not y[outputs:].any() and not by_x[inputs:].any()
 
@@ -59,7 +61,7 @@ def check(rng, device, shape, density, window, own, channels, dtype=torch.float3
 
     bias = torch.randn(channels[1], device=device)
     for skip in None, upstream:
-        fused = sparse_conv_relu(x.detach(), weight.detach(), links, bias, skip)[:outputs]
+        fused = sparse_conv_relu(x.detach(), weight.detach(), rulebook, bias, skip)[:outputs]
         total = expected + bias.cpu() + (0 if skip is None else skip[:outputs].cpu())
         assert_close(fused.cpu().double(), total.relu(), rtol=relative, atol=3 * relative)
 
@@ -142,13 +144,13 @@ def test_no_points_in_range(device):
 def test_mistakes_are_named():
     sites, rows = Sites.at(torch.tensor([[0, 2, 1, 0], [0, 0, 1, 2]]), (1, 3, 3, 3))
     assert rows.tolist() == [1, 0]
-    links = submanifold(sites)
+    rulebook = submanifold(sites)
     for message, call in {
         "outside": lambda: Sites.at(torch.tensor([[0, 3, 0, 0]]), (1, 3, 3, 3)),
         "must be odd": lambda: submanifold(sites, (2, 3, 3)),
         "does not fit": lambda: strided(sites, Window((4, 1, 1))),
-        r"features \(2, C\)": lambda: sparse_conv(torch.ones(1, 2), torch.ones(27, 2, 2), links),
-        r"\(27, C, K\)": lambda: sparse_conv(torch.ones(2, 2), torch.ones(27, 3, 2), links),
+        r"features \(2, C\)": lambda: sparse_conv(torch.ones(1, 2), torch.ones(27, 2, 2), rulebook),
+        r"\(27, C, K\)": lambda: sparse_conv(torch.ones(2, 2), torch.ones(27, 3, 2), rulebook),
     }.items():
         with pytest.raises(bw.InputError, match=message):
             call()

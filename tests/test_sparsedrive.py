@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from support import SMALL_SPARSEDRIVE, TINY_CAMERA, camera_batch, random_boxes
 from torch.testing import assert_close
 
-from boxwright.engine.camera_inputs import tinted
-from boxwright.engine.objectives import CameraObjective
+from boxwright.engine.camera_inputs import transform_colours
+from boxwright.engine.objectives import MultiViewObjective
 from boxwright.engine.recipe import load_recipe
 from boxwright.geometry import rotation_z
 from boxwright.models.layers import frozen
@@ -229,7 +229,7 @@ def model(rng):
 
 
 def views_of(batch):
-    return Views(tinted(*batch[:2]), batch[2])
+    return Views(transform_colours(*batch[:2]), batch[2])
 
 
 def test_a_slot_at_a_new_scene_equals_a_fresh_model(model, rng):
@@ -264,7 +264,7 @@ def test_freezing_keeps_the_results(model, rng):
 def test_noisy_queries_never_leak_into_the_ordinary_ones(model, rng):
     plain = SparseDrive(replace(SMALL_SPARSEDRIVE, denoising=DenoisingConfig(groups=0))).eval()
     plain.load_state_dict(model.state_dict())
-    objectives = [CameraObjective(m, torch.float32, 2) for m in (model, plain)]
+    objectives = [MultiViewObjective(m, torch.float32, 2) for m in (model, plain)]
     for batch in camera_batch(rng), camera_batch(rng):
         with_noise, without = (objective(*batch) for objective in objectives)
         assert_close({name: with_noise[name] for name in without}, without)
@@ -279,7 +279,7 @@ def test_every_loss_is_finite_even_in_a_frame_with_no_labels(change, rng):
         SparseDrive(load_recipe("sparsedrive-nuscenes", TINY_CAMERA + change).model),
         camera_batch(rng),
     )
-    objective = CameraObjective(model, torch.float32, 2)
+    objective = MultiViewObjective(model, torch.float32, 2)
     for frames in 0, slice(None):
         batch[-2][frames] = -1
         sum(objective(*batch).values()).backward()

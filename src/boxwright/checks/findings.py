@@ -20,5 +20,5 @@ ALL = "lidar", "camera"
 
 
 def some(names: Sequence[object], most: int = 3) -> str:
-    more = f" and {len(names) - most} more" * (len(names) > most)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
     return "; ".join(map(str, names[:most])) + more

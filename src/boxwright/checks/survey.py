@@ -158,7 +158,8 @@ def _box_findings(boxes: Array, held: Array, tally: _Tally) -> Iterator[Finding]
         evidence = f"A side is 0 or less in {some(places[~solid].tolist())}."
         yield Finding("non-positive-size", evidence, "Give each box three sides above 0.", ALL)
     known = solid & (held[:, -1] >= 0)
-    yield from (conventions := convention_findings(held[known], boxes[known]))
+    conventions = convention_findings(held[known], boxes[known])
+    yield from conventions
     if conventions:
         return
     yield from shape_findings(boxes[solid], np.array(tally.names)[solid])

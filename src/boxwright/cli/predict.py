@@ -53,7 +53,7 @@ def predict(
     from boxwright.engine.model_file import load, model_path
     from boxwright.engine.predict import Prediction
     from boxwright.engine.predict_image import predict_image
-    from boxwright.engine.ranks import joined
+    from boxwright.engine.world import joined
     from boxwright.errors import require
 
     require(source.exists(), f"{source}: no such file or folder")
@@ -66,9 +66,9 @@ def predict(
     )
     require(not (is_image and tracks), f"{source}: one image has no tracks")
     require(not is_image or devices == 1, f"{source}: one image takes one device")
-    with joined(device) as (ranks, device):
+    with joined(device) as (world, device):
         detector = load(model, device, precision, flip)
-        job = Prediction(detector, model_path(model), out, force, tracks, ranks)
+        job = Prediction(detector, model_path(model), out, force, tracks, world)
         if is_image:
             from boxwright.report.pictures import save_camera_views
 
@@ -80,5 +80,5 @@ def predict(
             count = job.of_dataset(source, split, partial)
         else:
             count = job.of_scans(source, (columns or "").replace(",", " ").split(), intensity_scale)
-    if ranks.first:
-        print(f"Wrote the results of {count} frame{'s' * (count != 1)} to {out}")
+    if world.is_main:
+        print(f"Wrote the results of {count} frame{'' if count == 1 else 's'} to {out}")

@@ -21,4 +21,4 @@ def track(
 
     with accounted():
         count = track_file(open_dataset(data, split), detections, out, partial, force)
-    print(f"Wrote the tracks of {count} frame{'s' * (count != 1)} to {out}")
+    print(f"Wrote the tracks of {count} frame{'' if count == 1 else 's'} to {out}")

@@ -43,8 +43,8 @@ def train(
 
     from boxwright.engine import trainer
     from boxwright.engine.model_file import load
-    from boxwright.engine.ranks import joined
     from boxwright.engine.splits import training_split
+    from boxwright.engine.world import joined
     from boxwright.metrics import Results, gathered
     from boxwright.report.page import report_page
     from boxwright.report.tables import table
@@ -61,7 +61,7 @@ def train(
         run.report_output(force).write([page])
         print(f"Wrote a report to {run.report}")
 
-    with joined(device) as (ranks, device):
+    with joined(device) as (world, device):
         trainer.train(
             settings,
             data,
@@ -72,6 +72,6 @@ def train(
             force=force,
             first_stage=first_stage,
             checked=check,
-            ranks=ranks,
+            world=world,
             report=report,
         )

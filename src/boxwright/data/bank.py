@@ -1,4 +1,4 @@
-"""The bank of labelled objects that pasting draws from, built on first use and cached."""
+"""The GT database: labelled objects that pasting draws from, built on first use and cached."""
 
 import os
 from collections.abc import Sequence

@@ -67,7 +67,8 @@ def cached(
         folder.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.with_suffix(".lock")).acquire()
     except OSError:
-        atexit.register(shutil.rmtree, scratch := Path(mkdtemp()), ignore_errors=True)
+        scratch = Path(mkdtemp())
+        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
         return _write(scratch, state, build())
     with lock:
         if (arrays := _existing(folder, state)) is not None:

@@ -113,7 +113,8 @@ class Dataset(ABC):
         """Where a frame's scan or first image would be, for "lidar" or "camera"."""
 
     def has_scan(self, index: int) -> bool:
-        return bool((path := self.sensor_path(index, "lidar")) and path.is_file())
+        path = self.sensor_path(index, "lidar")
+        return bool(path and path.is_file())
 
     def label_source(self, index: int) -> str:
         """Where a frame's labels are, for messages."""

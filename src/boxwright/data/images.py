@@ -126,7 +126,7 @@ def _warp(pixels: Array, source_from_view: Array, width: int, height: int) -> Ar
     return out
 
 
-def random_tint(config: ImagesConfig, rng: np.random.Generator) -> Array:
+def random_colour_jitter(config: ImagesConfig, rng: np.random.Generator) -> Array:
     """(3, 4): an affine map of RGB. Each of its four changes is made half of the time."""
     limits = config.brightness, config.contrast, config.saturation, config.hue
     brightness, contrast, saturation, hue = rng.uniform(-1, 1, 4) * limits * rng.integers(2, size=4)

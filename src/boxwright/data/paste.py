@@ -1,4 +1,4 @@
-"""Pasting objects from other frames into a scan."""
+"""GT sampling: pasting objects from other frames into a scan."""
 
 from collections.abc import Sequence
 

@@ -61,7 +61,7 @@ class DataConfig(Settings, frozen=True):
     def epoch(self, dataset: Dataset, classes: Sequence[str], seed: int) -> Array:
         """The indices of the frames that make one epoch.
 
-        Balanced, each class that occurs gets an equal share, drawn from the frames that hold it.
+        With CBGS, each class that occurs gets an equal share, drawn from the frames that hold it.
         """
         if not self.balance_classes:
             return np.arange(len(dataset))

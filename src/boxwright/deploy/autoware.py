@@ -76,7 +76,8 @@ class _Head(nn.Module):
         logits, shared = head(self.model.neck(pillars))
         parts = coder.split(head.boxes.dense(shared).movedim(1, -1))
         if "axis" in parts:
-            parts["heading"] = torch.cat([(yaw := coder.yaw(parts)).sin(), yaw.cos()], -1)
+            yaw = coder.yaw(parts)
+        parts["heading"] = torch.cat([yaw.sin(), yaw.cos()], -1)
         length, width, height = parts["size"].unbind(-1)
         maps = (
             parts["offset"],

@@ -11,7 +11,7 @@ from boxwright.console import note
 from boxwright.deploy.graphs import to_onnx
 from boxwright.deploy.int8 import compared, quantised
 from boxwright.deploy.tensorrt import build_engine, require_parsable
-from boxwright.deploy.trials import made_up, require_same, trials
+from boxwright.deploy.trials import example_inputs, require_same, trials
 from boxwright.engine.devices import describe
 from boxwright.engine.graphs import Step
 from boxwright.engine.header import FORMAT, Header
@@ -88,7 +88,7 @@ def _traced(
     note(f"Tracing the network in {str(dtype).removeprefix('torch.')}.")
     network, example = (
         network_for(model, header.point_fields, dtype),
-        made_up(header, model, cameras, 0),
+        example_inputs(header, model, cameras, 0),
     )
     return to_onnx(network, example, network.inputs, network.outputs, fixed_shapes)
 

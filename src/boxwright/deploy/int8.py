@@ -55,7 +55,8 @@ def quantised(
     logging.disable(logging.WARNING)  # its advice to optimise a graph that has been optimised
     try:
         with TemporaryDirectory() as folder:
-            onnx.save(exact, path := Path(folder) / "graph.onnx")
+            path = Path(folder) / "graph.onnx"
+            onnx.save(exact, path)
             quantization.quantize_static(
                 path,
                 path,

@@ -31,7 +31,7 @@ _TABLES = (  # the outputs that share their rows
 )
 
 
-def made_up(header: Header, model: Model, cameras: int, seed: int) -> list[Tensor]:
+def example_inputs(header: Header, model: Model, cameras: int, seed: int) -> list[Tensor]:
     """The inputs of the model's network. Noise everywhere keeps its scores from being equal."""
     random = torch.Generator().manual_seed(seed)
     if isinstance(model, CenterPoint):
@@ -76,8 +76,9 @@ def trials(
     header: Header, model: Model, cameras: int, network: Step
 ) -> Iterator[tuple[Sequence[Tensor], Sequence[Tensor]]]:
     """Fresh inputs, each with what `network` gives. The second has the memory of the first."""
-    first, second = (made_up(header, model, cameras, seed) for seed in (1, 2))
-    yield first, (outputs := network(*first))
+    first, second = (example_inputs(header, model, cameras, seed) for seed in (1, 2))
+    outputs = network(*first)
+    yield first, outputs
     if isinstance(model, SparseDrive):
         second[-len(Memory._fields) :] = outputs[-len(Memory._fields) :]
     yield second, network(*second)

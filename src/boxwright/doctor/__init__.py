@@ -19,7 +19,8 @@ def examine(device: str | None = None) -> Iterator[tuple[str, Outcome]]:
     """Each check's name and outcome, as it ends. One that raises fails, and the rest go on."""
     yield from ((name, Outcome(text)) for name, text in system.versions().items())
     named_device(device or "cpu")
-    yield "GPU", (gpu := _attempt(partial(system.gpu, device)))
+    gpu = _attempt(partial(system.gpu, device))
+    yield "GPU", gpu
     target = torch.device("cpu") if gpu.failed else pick_device(device)
     yield "Device", system.runtime(target)
     yield "Kernels", system.kernels(target)

@@ -66,10 +66,9 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[s
     step = side * 2**blocks
     low[:2], high[:2] = np.floor(low[:2] / step) * step, np.ceil(high[:2] / step) * step
 
-    width, moving = (
-        32 if len(dataset) < _PLENTY else 64,
-        [b.velocities for b in frames if b.velocities is not None],
-    )
+    width = 32 if len(dataset) < _PLENTY else 64
+    moving = [b.velocities for b in frames if b.velocities is not None]
+    epochs = int(np.clip(_SAMPLES / len(dataset), 20, 500))
     chosen: dict[str, Any] = {
         "model.groups": _groups(sizes),
         "model.point_range": np.r_[low, high].round(6).tolist(),
@@ -88,7 +87,7 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[s
         "augment.translation": [side, side, round(0.15 * float(np.median(geometry[:, 5])), 2)],
         "augment.paste": {n: int(np.clip(3.5 * counts[n] / len(frames), 3, 15)) for n in sizes},
         "train.batch_size": width // 16,
-        "train.epochs": (epochs := int(np.clip(_SAMPLES / len(dataset), 20, 500))),
+        "train.epochs": epochs,
         "train.validate_every": epochs // 4,
     }
     overridden = {change.partition("=")[0].strip() for change in changes}
@@ -114,9 +113,9 @@ def _extent(dataset: Dataset, boxes: Array) -> tuple[Array, Array]:
     points = np.concatenate([frame.read_points(1)[::7, :2] for frame in dataset.sample(16)])
     places = [points[np.hypot(*points.T) < reach], boxes[np.hypot(*boxes[:, :2].T) < reach, :2]]
     # Few labels say little about where the next will be.
-    room = 1 + 0.5 / math.sqrt(len(boxes))
+    margin = 1 + 0.5 / math.sqrt(len(boxes))
     bounds = [np.quantile(values, [0.001, 0.999], axis=0) for values in places if len(values)]
-    low, high = room * np.min(bounds, axis=(0, 1)), room * np.max(bounds, axis=(0, 1))
+    low, high = margin * np.min(bounds, axis=(0, 1)), margin * np.max(bounds, axis=(0, 1))
     low, high = np.minimum(low, high - 2 * halves.max()), np.maximum(high, low + 2 * halves.max())
     around, sides = np.minimum(-low, high) > 0.3 * np.maximum(-low, high), np.maximum(-low, high)
     low, high = np.where(around, -sides, low), np.where(around, sides, high)

@@ -15,9 +15,9 @@ from torch.utils.data import DataLoader, get_worker_info
 from boxwright import limits
 from boxwright.data import Dataset, Frame
 from boxwright.engine.memory import explaining_shared_memory, require_shared_memory
-from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.signals import leave_stops_to_parent
+from boxwright.engine.world import ALONE, World
 from boxwright.errors import InputError
 from boxwright.geometry import Array, Boxes
 
@@ -45,13 +45,14 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
     fills: tuple[float, ...]  # what pads each tensor of a batch
 
     def __init__(
-        self, dataset: Dataset, recipe: Recipe, seed: int, epoch_size: int, ranks: Ranks
+        self, dataset: Dataset, recipe: Recipe, seed: int, epoch_size: int, world: World
     ) -> None:
         self.dataset, self.recipe, self.seed, self.epoch_size = dataset, recipe, seed, epoch_size
         samples, size = recipe.train.epochs * epoch_size, recipe.train.process_batch
         limits.require_within("train.epochs", samples, limits.SAMPLES, "frames to train on")
         # A step's samples are the same however many processes share them.
-        self.total, self.slots = size * ranks.count, range(size * ranks.own, size * (ranks.own + 1))
+        self.total = size * world.size
+        self.slots = range(size * world.rank, size * (world.rank + 1))
 
     @abstractmethod
     def batch(self, step: int) -> Batch: ...
@@ -98,9 +99,9 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
 class ShuffledBatches(Batches):
     """For a model that meets each frame by itself, in a new order every epoch."""
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int, ranks: Ranks = ALONE) -> None:
+    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int, world: World = ALONE) -> None:
         self.frames = recipe.data.epoch(dataset, recipe.model.classes, seed)
-        super().__init__(dataset, recipe, seed, len(self.frames), ranks)
+        super().__init__(dataset, recipe, seed, len(self.frames), world)
 
     def numbers(self, step: int) -> list[int]:
         """Of this process's samples."""

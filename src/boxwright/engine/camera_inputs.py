@@ -31,13 +31,14 @@ def framed(frame: Frame, framing: Framing) -> tuple[Array, Array]:
     return np.stack(images), np.stack(matrices)
 
 
-def standardising(tint: Array | None = None) -> Array:
-    """(3, 4): the affine map of RGB that applies `tint` and then ImageNet's statistics."""
-    tint = np.eye(3, 4) if tint is None else tint
-    return (tint - np.outer(MEAN, [0, 0, 0, 1])) / np.array(DEVIATION)[:, None]
+def standardising(jitter: Array | None = None) -> Array:
+    """(3, 4): the affine map of RGB that applies a colour jitter and then ImageNet's statistics."""
+    jitter = np.eye(3, 4) if jitter is None else jitter
+    return (jitter - np.outer(MEAN, [0, 0, 0, 1])) / np.array(DEVIATION)[:, None]
 
 
-def tinted(images: Tensor, tints: Tensor) -> Tensor:
-    """(..., H, W, 3) bytes under their (..., 3, 4) maps, in float32."""
-    pixels, tints = images.flatten(0, -4).flatten(1, 2).float(), tints.flatten(0, -3)
-    return torch.baddbmm(tints[:, None, :, 3], pixels, tints[..., :3].mT).view(images.shape)
+def transform_colours(images: Tensor, matrices: Tensor) -> Tensor:
+    """(..., H, W, 3) bytes under their (..., 3, 4) affine maps of RGB, in float32."""
+    pixels = images.flatten(0, -4).flatten(1, 2).float()
+    matrices = matrices.flatten(0, -3)
+    return torch.baddbmm(matrices[:, None, :, 3], pixels, matrices[..., :3].mT).view(images.shape)

@@ -8,22 +8,22 @@ import torch
 from boxwright.data import Dataset
 from boxwright.data.augment import move_boxes, random_move
 from boxwright.data.clips import schedule
-from boxwright.data.images import nearest_depths, random_grid, random_tint
+from boxwright.data.images import nearest_depths, random_colour_jitter, random_grid
 from boxwright.engine.batches import Batch, Batches, padded_boxes
 from boxwright.engine.camera_inputs import framed, framing_of, standardising
-from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
+from boxwright.engine.world import ALONE, World
 from boxwright.geometry import Array, Boxes
 from boxwright.models.sparsedrive.config import SparseDriveConfig
 
 
 class ClipBatches(Batches):
-    """A batch is the arguments of `CameraObjective`. A clip keeps one framing and one move."""
+    """A batch is the arguments of `MultiViewObjective`. A clip keeps one framing and one move."""
 
     fills = 0, 0, 0, np.inf, 1, 0, 0, 0, 0, 1, -1, -1
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int, ranks: Ranks = ALONE) -> None:
-        super().__init__(dataset, recipe, seed, len(dataset), ranks)
+    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int, world: World = ALONE) -> None:
+        super().__init__(dataset, recipe, seed, len(dataset), world)
         assert isinstance(recipe.model, SparseDriveConfig)
         self.config = recipe.model
         self.plan = schedule(dataset.scenes, self.total, len(self), recipe.data.clips, seed)
@@ -48,7 +48,7 @@ class ClipBatches(Batches):
     def padded(self, batch: Batch, sides: Sequence[int]) -> Batch:
         padded = super().padded(batch, sides)
         own, cameras = batch[0].shape[1], padded[0].shape[1]
-        for camera in range(own, cameras):  # their images and tints, as in `batch`
+        for camera in range(own, cameras):  # their images and colour matrices, as in `batch`
             for values in padded[:2]:
                 values[:, camera] = values[:, camera % own]
         return padded
@@ -71,7 +71,9 @@ class ClipBatches(Batches):
         focal_lengths = [c.image_from_cam[0, 0] * framing.scale(c) for c in frame.cameras.values()]
         by_camera = {
             "images": images,
-            "tints": np.stack([standardising(random_tint(augment.images, rng)) for _ in images]),
+            "colour_matrices": np.stack(
+                [standardising(random_colour_jitter(augment.images, rng)) for _ in images]
+            ),
             "matrices": matrices @ np.linalg.inv(move),
             "depths": depths,
             "focal_lengths": np.array(focal_lengths),

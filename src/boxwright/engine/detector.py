@@ -93,6 +93,7 @@ class Detector(ABC):
         require(isinstance(dataset, Dataset), "detect_all takes a dataset; for frames, call detect")
 
         def both(index: int) -> tuple[Frame, T]:
-            return (frame := dataset[index]), read(frame)
+            frame = dataset[index]
+            return frame, read(frame)
 
         return read_ahead(both, range(len(dataset)), _READERS if self.device.type == "cuda" else 1)

@@ -22,7 +22,8 @@ def read_first_stage(
     )
     if source is None:
         return {}, ""
-    header, model, _ = read_model(path := model_path(source))
+    path = model_path(source)
+    header, model, _ = read_model(path)
     require(header.recipe.kind == recipe.kind, f"{path}: is {header.recipe.kind}, not centerpoint")
     theirs, ours = (msgspec.structs.asdict(r.model) for r in (header.recipe, recipe))
     changed = [k for k in ours if ours[k] != theirs[k] and k not in ("decode", "second_stage")]

@@ -17,11 +17,11 @@ from boxwright.engine.detector import Detector
 from boxwright.engine.header import Header
 from boxwright.engine.methods import Model, detector_for
 from boxwright.engine.model_file import write_model
-from boxwright.engine.ranks import Ranks
 from boxwright.engine.run_folder import RunFolder
 from boxwright.engine.sharing import detect_shared
 from boxwright.engine.signals import deferred_stops
 from boxwright.engine.step import TrainStep
+from boxwright.engine.world import World
 from boxwright.errors import require
 from boxwright.metrics import Results, gathered, score
 
@@ -40,7 +40,7 @@ class Loop:
     model: Model
     step: TrainStep
     device: torch.device
-    ranks: Ranks
+    world: World
     _figures: list[Tensor] = field(default_factory=list)  # of the steps that are not logged yet
 
     def __post_init__(self) -> None:
@@ -74,7 +74,7 @@ class Loop:
         self._advance.release()
         if skipped := int(self.step.state["skipped"]):
             note(f"Skipped {skipped} of {total} steps, whose loss or gradient was not finite.")
-        if self.ranks.first:
+        if self.world.is_main:
             self.run.previous.unlink(missing_ok=True)
             write_model(self.run.model, self.header, self.model)
         return self._validate()
@@ -85,7 +85,7 @@ class Loop:
         with deferred_stops() as asked, devices.own_generator(self.device) as generator:
             for own in stream:
                 # All must save at one step, and on GPUs capture and replay like graphs together.
-                stop, due, *sides = self.ranks.greatest(
+                stop, due, *sides = self.world.all_reduce_max(
                     [max(asked, default=0), self._due(), *(n for t in own for n in t.shape)]
                 )
                 self._take(self._padded(own, sides), generator)
@@ -93,7 +93,8 @@ class Loop:
                 every, last = config.validate_every, self._done == len(self.batches)
                 pause = last or (every and epoch // every > before // every)
                 if stop:
-                    advice = " The same command continues the run." * self._save()
+                    saved = self._save()
+                    advice = " The same command continues the run." if saved else ""
                     note(f"Stopped by {signal.Signals(stop).name} after step {self._done}.{advice}")
                     raise SystemExit(128 + stop)
                 if pause or due == _NOW or (due == _AT_EPOCH and epoch > before):
@@ -117,8 +118,8 @@ class Loop:
         if objective.mode() != mode and self._figures:  # the next ones may have other names
             self._log()
         # Dropout and noise, like the batches, depend only on the seed, the step and the process.
-        own = 2_654_435_761 * self.ranks.own
-        generator.manual_seed((self.header.seed + (done << 20) + done + own) % 2**63)
+        offset = 2_654_435_761 * self.world.rank
+        generator.manual_seed((self.header.seed + (done << 20) + done + offset) % 2**63)
         self._figures.extend(self._advance(*batch))
         self._done = done
         if done % _LOG_EVERY == 0 or done == total:
@@ -136,7 +137,7 @@ class Loop:
 
     def _save(self) -> bool:
         state = self.step.whole_state()
-        saved = self.ranks.from_first(
+        saved = self.world.broadcast(
             lambda: checkpoints.save(self.run, self.header, self.model, state)
         )
         self._saved = time.monotonic()
@@ -146,11 +147,12 @@ class Loop:
         """Record the recent steps' means and return the loss. Stops a run that has diverged."""
         means, state = torch.stack(self._figures).nanmean(0).tolist(), self.step.state
         self._figures.clear()
-        if self.ranks.first:
+        if self.world.is_main:
             figures = dict(zip(self.step.figure_names, means, strict=True))
             self._board.add("train", figures | {"skipped_steps": int(state["skipped"])}, self._done)
+        streak = int(state["streak"])
         require(
-            (streak := int(state["streak"])) < min(_MAX_STREAK, max(1, len(self.batches) // 2)),
+            streak < min(_MAX_STREAK, max(1, len(self.batches) // 2)),
             f"stopped at step {self._done}: the loss or gradient was not finite {streak} times in "
             "a row. Lower train.learning_rate, or look for extreme values in the data.",
         )
@@ -160,8 +162,8 @@ class Loop:
         if not self.validation:
             return None
         self._advance.release()  # validation's own graphs would come on top
-        found = detect_shared(self._detector(), self.validation, self.ranks)
-        if not self.ranks.first:
+        found = detect_shared(self._detector(), self.validation, self.world)
+        if not self.world.is_main:
             return None
         results = gathered(self.validation, found)
         scores = results.scores()[0]

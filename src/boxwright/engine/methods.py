@@ -8,24 +8,24 @@ import torch
 from boxwright.data import Dataset
 from boxwright.engine import devices
 from boxwright.engine.batches import Batches
-from boxwright.engine.camera_detector import CameraDetector
 from boxwright.engine.clip_batches import ClipBatches
 from boxwright.engine.detector import Detector
 from boxwright.engine.header import Header
 from boxwright.engine.lidar_detector import LidarDetector
 from boxwright.engine.mono_batches import MonoBatches, labels_in_view
 from boxwright.engine.mono_detector import MonoDetector
-from boxwright.engine.networks import CameraNetwork, Exported, LidarNetwork, MonoNetwork
+from boxwright.engine.multiview_detector import MultiViewDetector
+from boxwright.engine.networks import Exported, LidarNetwork, MonoNetwork, MultiViewNetwork
 from boxwright.engine.objectives import (
-    CameraObjective,
     MonoObjective,
+    MultiViewObjective,
     Objective,
     PointObjective,
     SecondStageObjective,
 )
 from boxwright.engine.point_batches import PointBatches
-from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Precision, Recipe
+from boxwright.engine.world import ALONE, World
 from boxwright.errors import require
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.model import CenterPoint
@@ -68,11 +68,11 @@ def starting_model(recipe: Recipe, dataset: Dataset, seed: int) -> Model:
 
 
 def batches_for(
-    recipe: Recipe, dataset: Dataset, seed: int, device: torch.device, ranks: Ranks = ALONE
+    recipe: Recipe, dataset: Dataset, seed: int, device: torch.device, world: World = ALONE
 ) -> Batches:
     if recipe.kind == "centerpoint":
-        return PointBatches(dataset, recipe, seed, ranks, fixed_shapes=devices.is_gpu(device))
-    return (MonoBatches if recipe.kind == "smoke" else ClipBatches)(dataset, recipe, seed, ranks)
+        return PointBatches(dataset, recipe, seed, world, fixed_shapes=devices.is_gpu(device))
+    return (MonoBatches if recipe.kind == "smoke" else ClipBatches)(dataset, recipe, seed, world)
 
 
 def objective_for(model: Model, recipe: Recipe, dtype: torch.dtype) -> Objective:
@@ -82,15 +82,15 @@ def objective_for(model: Model, recipe: Recipe, dtype: torch.dtype) -> Objective
         return PointObjective(model, dtype, recipe.train)
     if isinstance(model, Smoke):
         return MonoObjective(model, dtype)
-    return CameraObjective(model, dtype, recipe.train.process_batch)
+    return MultiViewObjective(model, dtype, recipe.train.process_batch)
 
 
 def network_for(
     model: Model, point_fields: tuple[str, ...], dtype: torch.dtype
-) -> LidarNetwork | MonoNetwork | CameraNetwork:
+) -> LidarNetwork | MonoNetwork | MultiViewNetwork:
     if isinstance(model, CenterPoint):
         return LidarNetwork(model, point_fields, dtype)
-    return MonoNetwork(model, dtype) if isinstance(model, Smoke) else CameraNetwork(model, dtype)
+    return MonoNetwork(model, dtype) if isinstance(model, Smoke) else MultiViewNetwork(model, dtype)
 
 
 def detector_for(
@@ -112,6 +112,6 @@ def detector_for(
     elif isinstance(config, SmokeConfig):
         detector = MonoDetector(config, own, device, precision)
     else:
-        detector = CameraDetector(config, own, device, precision)
+        detector = MultiViewDetector(config, own, device, precision)
     detector.header = header
     return detector

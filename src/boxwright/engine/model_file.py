@@ -46,7 +46,8 @@ def read_model(path: Path) -> tuple[Header, Model, dict[str, Tensor]]:
             text = (file.metadata() or {}).get("boxwright")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
-        hint = "; `boxwright import` reads other toolkits'" * (path.suffix in (".pth", ".pt"))
+        is_foreign = path.suffix in (".pth", ".pt")
+        hint = "; `boxwright import` reads other toolkits'" if is_foreign else ""
         raise InputError(f"{path}: not a model file, or cut off ({error}){hint}") from None
     header = read_header(path, text)
     extra = [name for name in tensors if name.startswith(_OPTIMISER)]

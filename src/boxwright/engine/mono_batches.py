@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from boxwright.data import Dataset, Frame
-from boxwright.data.images import random_tint
+from boxwright.data.images import random_colour_jitter
 from boxwright.engine.batches import Batch, ShuffledBatches, padded_boxes
 from boxwright.engine.camera_inputs import standardising
 from boxwright.engine.mono_inputs import (
@@ -43,12 +43,9 @@ class MonoBatches(ShuffledBatches):
         return tuple(map(torch.from_numpy, (*inputs, boxes[..., :7].copy(), labels, taught)))
 
     def sample(self, number: int) -> tuple[Sequence[Array], Boxes]:
-        """The image, its tint, its projection and whether it teaches boxes; and camera boxes."""
-        config, changes, (frame, rng, _) = (
-            self.recipe.model,
-            self.recipe.augment.images,
-            self.draw(number),
-        )
+        """The image, its colour matrix and projection, and if it teaches boxes; camera boxes."""
+        config, changes = self.recipe.model, self.recipe.augment.images
+        frame, rng, _ = self.draw(number)
         assert isinstance(config, SmokeConfig)
         (camera, label), (boxes, labels) = camera_of(frame, config), _labels(frame, self.recipe)
         moved = rng.random() < changes.chance and (changes.zoom != (1, 1) or changes.shift > 0)
@@ -57,9 +54,9 @@ class MonoBatches(ShuffledBatches):
         if rng.random() < changes.mirror:
             image, boxes = image[:, ::-1], mirrored_boxes(boxes)
             projection = mirrored_projection(projection, image.shape[1])
-        tint = standardising(random_tint(changes, rng)).astype(np.float32)
+        colour_matrix = standardising(random_colour_jitter(changes, rng)).astype(np.float32)
         taught = np.array(not moved or config.loss.moved_boxes)
-        return (image, tint, in_cells(projection, config), taught), Boxes(
+        return (image, colour_matrix, in_cells(projection, config), taught), Boxes(
             boxes, labels, config.classes
         )
 

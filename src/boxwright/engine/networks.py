@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from boxwright.engine.camera_inputs import standardising, tinted
+from boxwright.engine.camera_inputs import standardising, transform_colours
 from boxwright.engine.graphs import Step
 from boxwright.engine.point_batches import capacity_of
 from boxwright.models.centerpoint.flip import FlipTest
@@ -55,15 +55,17 @@ class LidarNetwork(nn.Module):
 
 
 class _ImageNetwork(nn.Module):
-    tint: Tensor
+    colour_matrix: Tensor
 
     def __init__(self, model: Smoke | SparseDrive, dtype: torch.dtype) -> None:
         super().__init__()
         self.model, self.dtype = frozen(model, dtype), dtype
-        self.register_buffer("tint", torch.tensor(standardising(), dtype=torch.float32))
+        self.register_buffer("colour_matrix", torch.tensor(standardising(), dtype=torch.float32))
 
     def standardised(self, images: Tensor) -> Tensor:
-        return tinted(images.float(), self.tint.expand(*images.shape[:-3], 3, 4))
+        return transform_colours(
+            images.float(), self.colour_matrix.expand(*images.shape[:-3], 3, 4)
+        )
 
 
 class MonoNetwork(_ImageNetwork):
@@ -73,7 +75,7 @@ class MonoNetwork(_ImageNetwork):
         return tuple(self.model(self.standardised(image), grid_from_cam, self.dtype))
 
 
-class CameraNetwork(_ImageNetwork):
+class MultiViewNetwork(_ImageNetwork):
     """Gives the detections, the same frame's tracks, and the next memory."""
 
     model: SparseDrive

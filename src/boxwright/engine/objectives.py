@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import torch
 from torch import Tensor, nn
 
-from boxwright.engine.camera_inputs import tinted
+from boxwright.engine.camera_inputs import transform_colours
 from boxwright.engine.point_batches import capacity_of
 from boxwright.engine.recipe import TrainConfig
 from boxwright.models.centerpoint.model import CenterPoint
@@ -91,10 +91,10 @@ class MonoObjective(Objective):
     """Colours the images on the device."""
 
     def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
-        return super().__call__(tinted(*batch[:2]), *batch[2:])
+        return super().__call__(transform_colours(*batch[:2]), *batch[2:])
 
 
-class CameraObjective(Objective):
+class MultiViewObjective(Objective):
     """Colours and masks the images on the device, and keeps each slot's memory."""
 
     model: SparseDrive
@@ -107,9 +107,9 @@ class CameraObjective(Objective):
                 self.state[f"{kind}.{name}"] = values.to(model.head.anchors.device)
 
     def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
-        images, tints, matrices, depths, focal_lengths, columns, rows, *others = batch
+        images, colour_matrices, matrices, depths, focal_lengths, columns, rows, *others = batch
         shown = ~(rows[:, None, :, None, None] & columns[:, None, None, :, None])
-        views = Views(tinted(images, tints).mul_(shown), matrices)
+        views = Views(transform_colours(images, colour_matrices).mul_(shown), matrices)
         motion, truth = Motion(*others[:2]), Labels(*others[2:], depths, focal_lengths)  # type: ignore[call-arg]
         places = [values[self.rows] for values in self.state.values()]
         held, split = [values.clone() for values in places], len(Memory._fields)

@@ -12,8 +12,8 @@ from boxwright.data.bank import ObjectBank
 from boxwright.data.objects import vary_objects
 from boxwright.data.paste import paste
 from boxwright.engine.batches import Batch, ShuffledBatches, padded_boxes
-from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
+from boxwright.engine.world import ALONE, World
 from boxwright.geometry import Array, Boxes
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.voxels import Capacity, rows_needed
@@ -54,11 +54,11 @@ class PointBatches(ShuffledBatches):
         dataset: Dataset,
         recipe: Recipe,
         seed: int,
-        ranks: Ranks = ALONE,
+        world: World = ALONE,
         fixed_shapes: bool = False,
     ) -> None:
         """With `fixed_shapes`, the loader counts any voxels, and a batch ends with its capacity."""
-        super().__init__(dataset, recipe, seed, ranks)
+        super().__init__(dataset, recipe, seed, world)
         self.fixed_shapes, self.fields = fixed_shapes, recipe.data.fields_of(dataset)
         # Where all else has one intensity, another would give the objects away.
         self.repainted = () if dataset.scans.format.has_one_intensity else self.fields

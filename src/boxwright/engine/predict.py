@@ -13,8 +13,8 @@ from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.results import as_submitted, sensors_used, write_submission
 from boxwright.data.provenance import as_trained
 from boxwright.engine.detector import Detector
-from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.sharing import detect_shared, shared
+from boxwright.engine.world import ALONE, World
 from boxwright.errors import InputError, require
 from boxwright.files import checksum, fingerprints, some_checksums
 from boxwright.geometry import Boxes
@@ -31,7 +31,7 @@ class Prediction:
     out: Path
     force: bool = False
     tracks: bool = False
-    ranks: Ranks = ALONE
+    world: World = ALONE
 
     def of_dataset(self, source: Path, split: str | None = None, partial: bool = False) -> int:
         """Write the dataset's official result format, and return the number of frames."""
@@ -41,9 +41,9 @@ class Prediction:
             dataset = (dataset.present(detector.sensor) or dataset) if partial else dataset
             for index in range(len(dataset)) if detector.sensor == "camera" else ():
                 detector.check(dataset, index)
-            output = self._output_for(dataset) if self.ranks.first else None
+            output = self._output_for(dataset) if self.world.is_main else None
             note(f"Predicting on {detector.runtime}.")
-            found = detect_shared(detector, dataset, self.ranks, self.tracks)
+            found = detect_shared(detector, dataset, self.world, self.tracks)
             if output:
                 with output.writing() as paths:
                     self._write(dataset, progress(found, "Predicting", len(dataset)), paths)
@@ -61,20 +61,20 @@ class Prediction:
             needs = "tracking needs" if self.tracks else "a camera model needs for its calibration"
             raise InputError(f"{source}: is not a dataset, which {needs}")
         with Ledger() as ledger:
-            scans, ranks = LooseScans(source, columns, intensity_scale), self.ranks
+            scans, world = LooseScans(source, columns, intensity_scale), self.world
             ids, count = [path.stem for path in scans.paths], len(scans.paths)
             require(len(set(ids)) == count, f"{source}: two of its scans have the same name")
             single = source.is_file() and self.out.suffix.lower() == ".txt"
             names = None if single else [f"{name}.txt" for name in ids]
             origin = self.origin(scans.folder, "", ids, scans.paths)
-            output = Output(self.out, names, origin, self.force) if ranks.first else None
+            output = Output(self.out, names, origin, self.force) if world.is_main else None
             own = scans.paths[
-                count * ranks.own // ranks.count : count * (ranks.own + 1) // ranks.count
+                count * world.rank // world.size : count * (world.rank + 1) // world.size
             ]
             frames = map(scans.frame, progress(own, "Predicting"))
             note(f"Predicting on {self.detector.runtime}.")
             found = map(self.detector.detect, frames)
-            texts = shared((result_rows(replace(boxes, velocities=None)) for boxes in found), ranks)
+            texts = shared((result_rows(replace(boxes, velocities=None)) for boxes in found), world)
             if output:
                 with output.writing() as paths:
                     _write_texts(paths, texts)

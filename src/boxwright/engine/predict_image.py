@@ -46,7 +46,8 @@ def predict_image(
 
     camera = Camera(*read_calibration(calibration, lidar=False), image_size(image), image)
     note(f"Predicting on {detector.runtime}.")
-    boxes = detector.detect(frame := Frame(image.stem, cameras={image.name: camera}))
+    frame = Frame(image.stem, cameras={image.name: camera})
+    boxes = detector.detect(frame)
     with outputs[0].writing() as (text,), outputs[1].writing() as (drawn,):
         text.write_text(rows_from_boxes(boxes, camera).text(), encoding="utf-8")
         draw(drawn, frame, boxes)

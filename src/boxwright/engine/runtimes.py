@@ -47,7 +47,7 @@ def tensorrt() -> Any:
     try:
         package = import_module("tensorrt")
     except ImportError as error:
-        also = ". There is no NVIDIA GPU either" * (not gpu)
+        also = "" if gpu else ". There is no NVIDIA GPU either"
         raise InputError(f"TensorRT is missing ({error}); pip install tensorrt{also}") from None
     require(gpu, "TensorRT needs an NVIDIA GPU, and PyTorch finds none")
     return package
@@ -79,10 +79,10 @@ def engine_network(plan: bytes, name: object, device: torch.device) -> Exported:
     def run(*inputs: Tensor, _alive: object = (logger, runtime)) -> Sequence[Tensor]:
         tensors = {n: t.to(device).contiguous() for n, t in zip(taken, inputs, strict=True)}
         for n, tensor in tensors.items():
+            limit = f"; an engine takes up to {MAX_ENGINE_POINTS:,}" if n == "points" else ""
             require(
                 context.set_input_shape(n, tuple(tensor.shape)),
-                f"{name}: cannot take {n} of shape {tuple(tensor.shape)}"
-                + f"; an engine takes up to {MAX_ENGINE_POINTS:,}" * (n == "points"),
+                f"{name}: cannot take {n} of shape {tuple(tensor.shape)}{limit}",
             )
         for n in (n for n in names if n not in taken):
             shape, kind = tuple(context.get_tensor_shape(n)), kinds[engine.get_tensor_dtype(n)]

@@ -9,35 +9,35 @@ import numpy as np
 
 from boxwright.data import Dataset
 from boxwright.engine.detector import Detector
-from boxwright.engine.ranks import Ranks
+from boxwright.engine.world import World
 from boxwright.geometry import Boxes
 
 T = TypeVar("T")
 
 
 def detect_shared(
-    detector: Detector, dataset: Dataset, ranks: Ranks, tracks: bool = False
+    detector: Detector, dataset: Dataset, world: World, tracks: bool = False
 ) -> Iterable[Boxes]:
     """Each frame's boxes once, in order, in the first process. The others get none.
 
     A scene stays with one process, so that memory and tracks run on as they would alone.
     """
-    if ranks.count == 1:
+    if world.size == 1:
         return detector.detect_all(dataset, tracks)
     scenes = dataset.scenes
     starts = np.flatnonzero(np.append(True, scenes[1:] != scenes[:-1]))
     lengths = np.diff(starts, append=len(scenes))
-    owners = np.repeat((2 * starts + lengths) * ranks.count // (2 * len(scenes)), lengths)
-    own = dataset.subset(np.flatnonzero(owners == ranks.own))
+    owners = np.repeat((2 * starts + lengths) * world.size // (2 * len(scenes)), lengths)
+    own = dataset.subset(np.flatnonzero(owners == world.rank))
     found = list(detector.detect_all(own, tracks)) if len(own) else []
     if tracks:
         found = [
-            replace(boxes, track_ids=np.asarray(boxes.track_ids) * ranks.count + ranks.own)
+            replace(boxes, track_ids=np.asarray(boxes.track_ids) * world.size + world.rank)
             for boxes in found
         ]
-    return shared(found, ranks)
+    return shared(found, world)
 
 
-def shared(own: Iterable[T], ranks: Ranks) -> Iterable[T]:
+def shared(own: Iterable[T], world: World) -> Iterable[T]:
     """All processes' results in their order, in the first one."""
-    return own if ranks.count == 1 else chain.from_iterable(ranks.to_first(list(own)))
+    return own if world.size == 1 else chain.from_iterable(world.gather(list(own)))

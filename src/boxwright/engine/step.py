@@ -9,11 +9,11 @@ from torch import Tensor, distributed
 from torch.nn import functional
 
 from boxwright.engine.objectives import Objective
-from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import TrainConfig
 from boxwright.engine.replay import Replayed
-from boxwright.models.norms import PooledNorms
-from boxwright.models.pooling import pooling
+from boxwright.engine.world import ALONE, World
+from boxwright.models.norms import SyncNorms
+from boxwright.models.sync import syncing
 
 _BETA2, _EPS = {"one_cycle": 0.99, "cosine": 0.999, "drops": 0.999}, 1e-8
 
@@ -57,9 +57,10 @@ class TrainStep:
     """
 
     def __init__(
-        self, objective: Objective, config: TrainConfig, total_steps: int, ranks: Ranks = ALONE
+        self, objective: Objective, config: TrainConfig, total_steps: int, world: World = ALONE
     ) -> None:
-        self.ranks, self._peak = ranks, config.peak_rate(ranks.count)
+        self.world = world
+        self._peak = config.peak_rate(world.size)
         self.objective, self.config, self.total_steps = objective, config, total_steps
         self.model = model = objective.model
         parameters = list(model.parameters())
@@ -87,19 +88,19 @@ class TrainStep:
         """With one graph at a time, since each holds a step's memory."""
         others = {k: v for k, v in self.model.named_buffers() if ".running_" not in k}
         changed = {"weights": self._weights, "running statistics": self._running} | self.state
-        return Replayed(self, device, changed | others, self.objective.mode, 1, self.ranks.in_any)
+        return Replayed(self, device, changed | others, self.objective.mode, 1, self.world.in_any)
 
     def whole_state(self) -> dict[str, Tensor]:
         """In the first process, `state` with the rows of all the processes."""
         own = {name: values.cpu() for name, values in self.objective.state.items()}
-        parts = self.ranks.to_first(own) or [own]
+        parts = self.world.gather(own) or [own]
         return self.state | {name: torch.cat([part[name] for part in parts]) for name in own}
 
     def load(self, whole: Mapping[str, Tensor]) -> None:
         for name, values in whole.items():
             is_shared = name in self.objective.state
             self.state[name].copy_(
-                values.chunk(self.ranks.count)[self.ranks.own] if is_shared else values
+                values.chunk(self.world.size)[self.world.rank] if is_shared else values
             )
 
     def __call__(self, *batch: Tensor) -> Sequence[Tensor]:
@@ -120,22 +121,23 @@ class TrainStep:
         """Set the gradients, and return the losses: of all processes' frames as one batch, and
         averaged over the passes by their frames.
         """
-        frames, several, totals = len(batch[0]), self.ranks.count > 1, []
-        synced = several and self.config.sync_norms
+        frames = len(batch[0])
+        several = self.world.size > 1
+        synced = ["counts"] if several else []
+        if several and self.config.sync_norms:
+            synced.append("moments")
+        totals = []
         self._gradient.zero_()
         for rows in self.config.passes(frames):
             self.objective.rows = rows
-            with (
-                pooling(*["counts"] * several, *["moments"] * synced),
-                PooledNorms() if synced else nullcontext(),
-            ):
+            with syncing(*synced), SyncNorms() if "moments" in synced else nullcontext():
                 terms = self.objective(*(t[rows] if t.numel() else t for t in batch))
             losses = torch.stack(list(terms.values())) / (frames / (rows.stop - rows.start))
             losses.sum().backward()
             totals.append(losses.detach())
         losses = sum(totals[1:], totals[0])
         if several:
-            for sums in self._gradient, losses, self._running.div_(self.ranks.count):
+            for sums in self._gradient, losses, self._running.div_(self.world.size):
                 distributed.all_reduce(sums)
         return dict(zip(terms, losses, strict=True))
 

@@ -18,7 +18,6 @@ from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.loop import Loop
 from boxwright.engine.memory import explaining_memory, explaining_shared_memory, training_advice
 from boxwright.engine.methods import batches_for, empty_model, objective_for, starting_model
-from boxwright.engine.ranks import ALONE, Ranks
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.run_folder import RunFolder
 from boxwright.engine.splits import (
@@ -29,6 +28,7 @@ from boxwright.engine.splits import (
     validation_split,
 )
 from boxwright.engine.step import TrainStep
+from boxwright.engine.world import ALONE, World
 from boxwright.errors import require
 from boxwright.metrics import Results
 from boxwright.omissions import Ledger, accounted
@@ -45,7 +45,7 @@ def train(
     force: bool = False,
     first_stage: Path | None = None,
     checked: bool = True,
-    ranks: Ranks = ALONE,
+    world: World = ALONE,
     report: Callable[[Results | None], None] = lambda _: None,
 ) -> Results | None:
     """Train into the folder `out`, continuing the run there if it was interrupted.
@@ -58,37 +58,38 @@ def train(
     run, target = RunFolder(out), pick_device(device)
     dtype = pick_dtype(recipe.train.precision, target)
     run.require_unfinished(force)
-    if ranks.first:
+    if world.is_main:
         run.require_own_files(recipe, force)
     with accounted(strict=checked):
         dataset = training_split(data, recipe)
         count_labels(dataset, recipe)
-        if checked and ranks.first:
+        if checked and world.is_main:
             require_sound(dataset, recipe)
         count_points(dataset, recipe)
         validation = validation_split(data, recipe, dataset)
         fields = recipe.data.fields_of(dataset) if recipe.sensor == "lidar" else ()
         given, start = read_first_stage(first_stage, recipe, fields)
-        header = _header(recipe, dataset, validation, fields, seed, start, ranks)
-    changed = header.differences(ranks.from_first(lambda: header))
-    require(not changed, f"process {ranks.own} differs from the first in its {changed}")
+        header = _header(recipe, dataset, validation, fields, seed, start, world)
+    changed = header.differences(world.broadcast(lambda: header))
+    require(not changed, f"process {world.rank} differs from the first in its {changed}")
 
     with (
-        run.claimed() if ranks.first else nullcontext(),
+        run.claimed() if world.is_main else nullcontext(),
         explaining_memory(target, training_advice(recipe.train)),
         explaining_shared_memory(),
         Ledger(),  # what the steps leave out has been counted above
     ):
-        weights, state = ranks.from_first(lambda: _start(run, header, dataset, given, force))
+        weights, state = world.broadcast(lambda: _start(run, header, dataset, given, force))
         with torch.random.fork_rng(devices=[]):
-            (model := empty_model(recipe, fields)).load_state_dict(weights)
-        batches = batches_for(recipe, dataset, seed, target, ranks)
+            model = empty_model(recipe, fields)
+            model.load_state_dict(weights)
+        batches = batches_for(recipe, dataset, seed, target, world)
         objective = objective_for(model.to(target), recipe, dtype)
-        step = TrainStep(objective, recipe.train, len(batches), ranks)
+        step = TrainStep(objective, recipe.train, len(batches), world)
         step.load(state)
         del weights, state
-        loop = Loop(run, header, batches, validation, model, step, target, ranks)
-        if ranks.first:
+        loop = Loop(run, header, batches, validation, model, step, target, world)
+        if world.is_main:
             loop.rehearse_validation()
             run.write_recipe(recipe)
         if workers is None:
@@ -96,7 +97,7 @@ def train(
             workers = _loaders() if target.type == "cuda" else 0
         note(f"Training on {describe(target, recipe.train.precision, chosen=device is not None)}.")
         results = loop.fit(workers)
-        if ranks.first:
+        if world.is_main:
             report(results)
             run.checkpoint.unlink(missing_ok=True)
         return results
@@ -109,7 +110,7 @@ def _header(
     fields: tuple[str, ...],
     seed: int,
     first_stage: str,
-    ranks: Ranks,
+    world: World,
 ) -> Header:
     fingerprints, held_out = dataset.fingerprints(recipe.sensor), {}
     if validation and validation.split == "val" and validation.chosen_val:
@@ -123,7 +124,7 @@ def _header(
         frames=frames_digest(dataset),
         first_stage=first_stage,
         intensity_scale=dataset.scans.format.intensity_scale if "intensity" in fields else 0.0,
-        total_batch=recipe.train.process_batch * ranks.count,
+        total_batch=recipe.train.process_batch * world.size,
         scans=scans_digest(dataset, recipe, fingerprints),
         trained_on=tuple(sorted(set(fingerprints) - {""})),
         held_out=held_out,

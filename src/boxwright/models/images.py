@@ -90,7 +90,7 @@ class Backbone(nn.Module):
 
 
 class FeaturePyramid(nn.Module):
-    """Each map gains the coarser ones, and all get the same number of channels."""
+    """An FPN: each map gains the coarser ones, and all get the same number of channels."""
 
     def __init__(self, inputs: Sequence[int], channels: int, kernel: int = 3) -> None:
         super().__init__()

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from boxwright.models.pooling import all_reduced, is_pooled, pooled
+from boxwright.models.sync import all_reduce, global_sum, is_synced
 from boxwright.ops import dispatch
 from boxwright.ops.dispatch import working_type
 from boxwright.ops.norms import Statistics, normalise
@@ -65,7 +65,7 @@ def normed(
         statistics = Statistics(norm.eps, norm.num_groups)
     else:
         running = norm.running_mean, norm.running_var
-        synced = all_reduced if is_pooled("moments") else None
+        synced = all_reduce if is_synced("moments") else None
         statistics = Statistics(norm.eps, 0, running, norm.momentum, count, synced)
     return normalise(x, norm.weight, norm.bias, statistics, bias, skip, relu)
 
@@ -107,8 +107,8 @@ def norm_as_affine(
         mean = norm.running_mean if bias is None else norm.running_mean - bias
         return scale, norm.bias - mean * scale
     count, sums = moments
-    if is_pooled("moments"):
-        total = pooled(torch.cat([sums.ravel(), count.to(sums.dtype).reshape(1)]), "moments")
+    if is_synced("moments"):
+        total = global_sum(torch.cat([sums.ravel(), count.to(sums.dtype).reshape(1)]), "moments")
         count, sums = total[-1], total[:-1].view(sums.shape)
     count = count.detach()
     mean, squares = sums / count.clamp(min=1)
@@ -121,8 +121,8 @@ def norm_as_affine(
     return scale, norm.bias - mean * scale  # the batch's own mean cancels the bias
 
 
-class PooledNorms(TorchFunctionMode):
-    """Within this, every batch norm goes through `norm_as_affine`, whichever module calls it."""
+class SyncNorms(TorchFunctionMode):
+    """SyncBatchNorm with no change to the model: every batch norm takes `norm_as_affine`."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not functional.batch_norm or not kwargs["training"]:

@@ -1,4 +1,4 @@
-"""The cheapest one-to-one assignment of queries to labels."""
+"""Hungarian matching: the cheapest one-to-one assignment of queries to labels."""
 
 from boxwright.errors import require
 from boxwright.ops.dispatch import Data, as_floats, empty, is_tensor, run, uses_triton

@@ -9,10 +9,10 @@ from torch.autograd.function import once_differentiable
 from boxwright.errors import require
 from boxwright.ops import dispatch
 from boxwright.ops.dispatch import run, working_type
-from boxwright.ops.sites import Links
+from boxwright.ops.sites import Rulebook
 
 
-def sparse_conv(x: Tensor, weight: Tensor, links: Links) -> Tensor:
+def sparse_conv(x: Tensor, weight: Tensor, links: Rulebook) -> Tensor:
     """(inputs, C) features and a (taps, C, K) weight -> (outputs, K), in the features' type.
 
     Taps are in `conv3d`'s order: its weight `w` is `w.flatten(2).permute(2, 1, 0)` here. Padded
@@ -21,14 +21,14 @@ def sparse_conv(x: Tensor, weight: Tensor, links: Links) -> Tensor:
     inputs = (links.sources if links.targets is None else links.targets).shape[1]
     require(
         x.ndim == 2 and len(x) == inputs and weight.shape[:-1] == (len(links.sources), x.shape[1]),
-        f"these links take features ({inputs}, C) and a weight ({len(links.sources)}, C, K), "
+        f"this rulebook takes features ({inputs}, C) and a weight ({len(links.sources)}, C, K), "
         f"not {tuple(x.shape)} and {tuple(weight.shape)}",
     )
     return _SparseConv.apply(x, weight, links)
 
 
 def sparse_conv_relu(
-    x: Tensor, weight: Tensor, links: Links, bias: Tensor, skip: Tensor | None = None
+    x: Tensor, weight: Tensor, links: Rulebook, bias: Tensor, skip: Tensor | None = None
 ) -> Tensor:
     """ReLU(sparse_conv + bias + skip) in one kernel, without gradients."""
     return _convolve(x, weight, links.sources, links.outputs, bias, skip)
@@ -56,7 +56,7 @@ def _convolve(
 
 class _SparseConv(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, links: Links) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, links: Rulebook) -> Tensor:
         ctx.save_for_backward(x, weight)
         ctx.links = links
         return _convolve(x, weight, links.sources, links.outputs)

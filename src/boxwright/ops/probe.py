@@ -75,5 +75,6 @@ def _find_writable_cache() -> None:
         Path(knobs.cache.dir).mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=knobs.cache.dir).close()
     except OSError:
-        atexit.register(shutil.rmtree, scratch := mkdtemp(), ignore_errors=True)
+        scratch = mkdtemp()
+        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
         knobs.cache.dir = scratch

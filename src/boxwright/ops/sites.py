@@ -33,7 +33,7 @@ class Window(NamedTuple):
         return shape[0], a, b, c
 
 
-class Links(NamedTuple):
+class Rulebook(NamedTuple):
     """The neighbour table of a convolution. Layers with the same sites and window can share it."""
 
     sources: Tensor  # (taps, outputs): the input row that each output reads, or -1
@@ -85,21 +85,21 @@ class Sites(NamedTuple):
         return grid[:cells].view(*self.shape, features.shape[1])
 
 
-def submanifold(sites: Sites, kernel: Triple = (3, 3, 3)) -> Links:
-    """The links of a convolution whose outputs are its inputs' own sites."""
+def submanifold(sites: Sites, kernel: Triple = (3, 3, 3)) -> Rulebook:
+    """The rulebook of a convolution whose outputs are its inputs' own sites."""
     require(all(size % 2 for size in kernel), f"a submanifold kernel must be odd, not {kernel}")
     window = Window(kernel, (1, 1, 1), (kernel[0] // 2, kernel[1] // 2, kernel[2] // 2))
     sources = sites.keys.new_empty(math.prod(kernel), len(sites.keys), dtype=torch.int32)
     nothing = sources[:0]
     arguments = sites.keys, sites.shape, tuple(window), sites.shape, sites.bits, sites.ranks
     run("link_sites", *arguments, sites.keys[:0], nothing, sources, True, writes=3)
-    return Links(sources, None, sites.size, sites.size)
+    return Rulebook(sources, None, sites.size, sites.size)
 
 
 def strided(
     sites: Sites, window: Window, rows: int | None = None, linked: bool = True, strict: bool = True
-) -> tuple[Sites, Links]:
-    """The outputs whose window covers a site, and their links, which are empty unless `linked`.
+) -> tuple[Sites, Rulebook]:
+    """The outputs whose window covers a site, and their rulebook, which is empty unless `linked`.
 
     With `rows`, the result is padded to that many, which must suffice. Without, the host waits
     for the count. With `strict` off, the sites that do not fit are left out, and the caller must
@@ -107,7 +107,7 @@ def strided(
     """
     reached = Sites(*_reach(sites.keys, sites.shape, window, rows, strict))
     tables = _link(sites.keys, sites.shape, window, reached, linked, linked)
-    return reached, Links(*tables, sites.size, reached.size)
+    return reached, Rulebook(*tables, sites.size, reached.size)
 
 
 def _reach(

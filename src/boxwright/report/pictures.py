@@ -45,7 +45,8 @@ def top_view(axes: Axes, points: Array, labels: Boxes | None, found: Boxes | Non
     for boxes, colour, width in layers:
         assert boxes is not None
         _outline(axes, boxes, colour, width)
-        for k in range(min(len(boxes), _MOST_NAMES) * (boxes is layers[-1][0])):
+        named = min(len(boxes), _MOST_NAMES) if boxes is layers[-1][0] else 0
+        for k in range(named):
             text = boxes.names[k] + ("" if boxes.scores is None else f" {boxes.scores[k]:.2f}")
             axes.annotate(
                 text, tuple(boxes.geometry[k, 1::-1]), (9, 0), textcoords="offset points",
@@ -125,7 +126,7 @@ def save_camera_views(path: Path, frame: Frame, found: Boxes, min_score: float) 
 
 def _finish(figure: Figure, path: Path, min_score: float, labelled: bool = True) -> None:
     handles = [Line2D([], [], color=LABEL, lw=2.5), Line2D([], [], color=FOUND)]
-    names = ["Label", "Detection" + f" scoring {min_score} or more" * (min_score > 0)]
+    names = ["Label", f"Detection scoring {min_score} or more" if min_score > 0 else "Detection"]
     figure.legend(
         handles[not labelled :], names[not labelled :], loc="outside lower center", ncols=2
     )

@@ -112,7 +112,9 @@ def _kitti_table(scores: KittiScores) -> str:
         for metric in (metric for metric in METRICS if metric in metrics):
             blocks = ("".join(f"{v:10.2f}" for v in values) for values in metrics[metric].values())
             lines.append(f"{name:12}{metric:6}{'    '.join(blocks)}")
-    return "\n".join([*lines, *[""] * bool(scores.notes), *scores.notes])
+    if scores.notes:
+        lines += ["", *scores.notes]
+    return "\n".join(lines)
 
 
 def _plain(scores: PlainScores) -> Table:

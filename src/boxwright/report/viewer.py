@@ -37,7 +37,9 @@ class Viewer:
         )
         self.status = gui.add_text("Showing", "", multiline=True, disabled=True)
         self.threshold = gui.add_slider("Least score", 0.0, 1.0, 0.01, 0.3, visible=bool(results))
-        layers = "Points", "Labels", *("Predictions",) * bool(results), "Names", "Tracks", "Cameras"
+        layers = ["Points", "Labels", "Predictions", "Names", "Tracks", "Cameras"]
+        if not results:
+            layers.remove("Predictions")
         self.layers = {name: gui.add_checkbox(name, True) for name in layers}
         for control in self.place, self.threshold, *self.layers.values():
             control.on_update(lambda _: self.draw())
@@ -100,9 +102,9 @@ class Viewer:
                 frame.boxes if on["Labels"] else None,
                 found if on.get("Predictions") else None,
             )
-        counts = f"{len(frame.boxes or ())} labels" + f", {len(found or ())} predictions" * bool(
-            self.results
-        )
+        counts = f"{len(frame.boxes or ())} labels"
+        if self.results:
+            counts += f", {len(found or ())} predictions"
         return f"{frame.id}: {counts}"
 
     def _found(self, index: int) -> Boxes | None:

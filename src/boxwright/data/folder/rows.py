@@ -80,9 +80,10 @@ def result_rows(boxes: Boxes) -> str:
     }
     if boxes.track_ids is not None:
         columns["track_id"] = list(map(str, boxes.track_ids.tolist()))
-    for k, name in enumerate(("vx", "vy") * (boxes.velocities is not None)):
-        columns[name] = [f"{v:.4f}" for v in boxes.velocities[:, k].tolist()]  # type: ignore[index]
-    header = [tuple(columns)] * (len(columns) > len(_RESULTS.usual))
+    if boxes.velocities is not None:
+        for name, values in zip(("vx", "vy"), boxes.velocities.T, strict=True):
+            columns[name] = [f"{v:.4f}" for v in values.tolist()]
+    header = [tuple(columns)] if len(columns) > len(_RESULTS.usual) else []
     return "".join(" ".join(row) + "\n" for row in (*header, *zip(*columns.values(), strict=True)))
 
 

@@ -83,9 +83,10 @@ def _read(path: Path, kind: str, columns: int, name: Callable[[str], str]) -> Ro
             further = kind == "label" and len(fields) > columns and not is_object
             further |= kind == "label" and len(fields) == width > columns
             if not further and len(fields) != columns + 1:
+                last = ", the last a score" if columns > SCORE else ""
                 raise ValueError(
                     f"a {kind} row has {columns + 1} fields separated by spaces"
-                    f"{', the last a score' * (columns > SCORE)}; this one has {len(fields)}"
+                    f"{last}; this one has {len(fields)}"
                 )
             if is_object and len(fields) != width:
                 raise ValueError(f"has {len(fields)} fields, but an earlier row has {width}")

@@ -46,7 +46,9 @@ class NuScenesDataset(Dataset):
     def __init__(self, root: Path, split: str | None = None) -> None:
         self.folder = pick_version(table_folders(root), split).resolve()
         # The sensor files are beside the tables' folder, or in Lyft's layout one level further up.
-        homes = [self.folder.parent, *[self.folder.parent.parent] * self._nested(root)]
+        homes = [self.folder.parent]
+        if self._nested(root):
+            homes.append(self.folder.parent.parent)
         description, self._toml = find_description(*homes[::-1], self.folder)
         self.index = index = load_index(self.folder, description, self._toml)
         inner = Path(*strings(index["capture_file"][index["sample_scan"][:1]])).parts[:1]

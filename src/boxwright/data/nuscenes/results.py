@@ -274,7 +274,7 @@ def write_submission(
         file.write(b'{"meta":%b,"results":{' % msgspec.json.encode(meta))
         for number, (token, boxes) in enumerate(zip(ids, frames, strict=True)):
             entry = msgspec.json.encode({token: _rows(token, boxes)})[1:-1]
-            file.write(b",\n" * (number > 0) + entry)
+            file.write(b",\n" + entry if number else entry)
         file.write(b"}}\n")
 
 

@@ -16,7 +16,7 @@ def _holds_tables(folder: Path) -> bool:
 
 def table_folders(root: Path) -> list[Path]:
     """The folders of tables at the least depth, from `root` itself to two levels down."""
-    level = [root] * root.is_dir()
+    level = [root] if root.is_dir() else []
     for depth in range(3):
         if found := list(filter(_holds_tables, level)):
             return found

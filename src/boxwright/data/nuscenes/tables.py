@@ -128,8 +128,12 @@ def read_batches(folder: Path, kind: type[R]) -> Iterator[list[R]]:
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         while True:
             cut = _BETWEEN_ROWS.search(text, start + _BATCH)
-            piece = b"[" * (start > 0), text[start : cut and cut.start() + 1], b"]" * bool(cut)
-            yield (rows := msgspec.json.decode(b"".join(piece), type=listed))
+            opening = b"[" if start else b""
+            piece = (
+                (opening, text[start : cut.start() + 1], b"]") if cut else (opening, text[start:])
+            )
+            rows = msgspec.json.decode(b"".join(piece), type=listed)
+            yield rows
             if not cut:
                 return
             start, done = cut.end() - 1, done + len(rows)

@@ -214,11 +214,12 @@ class _Scene:
         self.poses.append({"token": token, "timestamp": stamp, **pose})
         camera = bool(mount.focal_length)
         name = f"{self.name}__{channel}__{stamp}.{'jpg' if camera else 'pcd.bin'}"
+        file = f"{'samples' if key else 'sweeps'}/{channel}/{name}"
         row = {
             **{"token": token, "ego_pose_token": token, "timestamp": stamp, "is_key_frame": key},
             "sample_token": self.samples[-1]["token"],
             "calibrated_sensor_token": _token("calibrated", channel),
-            "filename": (file := f"{'samples' if key else 'sweeps'}/{channel}/{name}"),
+            "filename": file,
             "fileformat": "jpg" if camera else "pcd",
             **{"width": _IMAGE_SIZE[0] * camera, "height": _IMAGE_SIZE[1] * camera},
         }

@@ -18,7 +18,8 @@ def new_dataset(out: Path, force: bool) -> Iterator[Path]:
         f"{out}: is not empty. Use another --out, or --force to replace the dataset in it.",
     )
     with TemporaryDirectory(prefix=".partial-", dir=out) as name:
-        yield (scratch := Path(name))
+        scratch = Path(name)
+        yield scratch
         entries = (
             own for top in scratch.iterdir() for own in (top.iterdir() if top.is_dir() else [top])
         )

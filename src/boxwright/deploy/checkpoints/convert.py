@@ -110,7 +110,8 @@ def import_checkpoint(source: Path, out: Path, recipe_name: str | None = None) -
     try:
         recipe = _recipe(family, checkpoint, text, recipe_name)
         fields = _point_fields(family, checkpoint, recipe)
-        plan = Plan(model := empty_model(recipe, fields), checkpoint.tensors)
+        model = empty_model(recipe, fields)
+        plan = Plan(model, checkpoint.tensors)
         family.plan(plan, model, text)
         plan.apply()
     except InputError as error:

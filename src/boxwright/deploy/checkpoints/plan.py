@@ -75,4 +75,5 @@ class Plan:
 
 def _listed(names: Iterable[str], most: int = 40) -> str:
     names = sorted(names)
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,4 +1,4 @@
-"""The flip test: one scan seen as it is and mirrored, with the head's outputs averaged."""
+"""The flip test (TTA): one scan as it is and mirrored, with the head's outputs averaged."""
 
 import math
 from collections.abc import Callable
@@ -37,7 +37,9 @@ class FlipTest:
     def logits(self, logits: Tensor) -> Tensor:
         """(views × B, classes, H, W) -> the logits of the mean probabilities."""
         views = zip(logits.float().sigmoid().chunk(len(self.signs)), self.signs, strict=True)
-        maps = [heat.flip([3] * (x < 0) + [2] * (y < 0)) for heat, (x, y) in views]
+        maps = [
+            heat.flip([k for k, sign in ((3, x), (2, y)) if sign < 0]) for heat, (x, y) in views
+        ]
         return torch.stack(maps).mean(0).logit()
 
     def codes(self, codes_at: Callable[[Tensor], Tensor], cells: Tensor) -> Tensor:

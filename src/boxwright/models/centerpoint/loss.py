@@ -12,7 +12,7 @@ from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.config import LossConfig
 from boxwright.models.centerpoint.network import group_membership
 from boxwright.models.heatmap import focal_terms, neighbourhood, peak_radius
-from boxwright.models.pooling import pooled
+from boxwright.models.sync import global_sum
 from boxwright.ops.peaks import draw_peaks
 
 
@@ -80,7 +80,7 @@ class Criterion(nn.Module):
         predicts at `targets.cells.flatten(1)`. Without them there is only the heat map's term.
         """
         owned = (self.membership[targets.labels] * targets.valid[..., :1]).mT  # (B, groups, M)
-        count = pooled(owned.sum((0, 2)))
+        count = global_sum(owned.sum((0, 2)))
         peaks = targets.labels * (logits.shape[2] * logits.shape[3]) + targets.cells[..., 0]
         background, found = focal_terms(logits, targets.heat, peaks)
         heat = (background[:, None] * self.membership).sum(0) + (found[:, None] * owned).sum((0, 2))

@@ -13,7 +13,7 @@ from boxwright.models.centerpoint.network import read_cells
 from boxwright.models.detections import Detections
 from boxwright.models.layers import Linear
 from boxwright.models.norms import norm_relu_rows
-from boxwright.models.pooling import pooled
+from boxwright.models.sync import global_sum
 
 _FOUND, _NEAR, _NEAR_SHARE = (
     0.55,
@@ -137,7 +137,7 @@ class SecondStage(nn.Module):
         )
         close = real & (overlaps > _FOUND)
         errors = torch.where(close[..., None], changes - residuals(proposals, truth), 0).abs()
-        judged, refined = pooled(torch.stack([real.sum(), close.sum()])).clamp(min=1)
+        judged, refined = global_sum(torch.stack([real.sum(), close.sum()])).clamp(min=1)
         return {
             "confidence": (confidence * real).sum() / judged,
             "refinement": errors.sum() / refined,

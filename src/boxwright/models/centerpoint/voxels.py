@@ -15,7 +15,7 @@ from boxwright.models.norms import norm_as_affine, norm_relu_rows, without_autoc
 from boxwright.ops import dispatch
 from boxwright.ops.convolution import sparse_conv, sparse_conv_relu
 from boxwright.ops.crowding import first_in_cell
-from boxwright.ops.sites import Links, Sites, Window, strided, submanifold
+from boxwright.ops.sites import Rulebook, Sites, Window, strided, submanifold
 from boxwright.ops.voxels import voxelize
 
 # The axes are y, x and z. Each window leads from one level of sites to the next.
@@ -49,12 +49,12 @@ class SparseLayer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
         self.norm: nn.BatchNorm1d | None = nn.BatchNorm1d(outputs, EPS, MOMENTUM)
 
-    def forward(self, x: Tensor, links: Links, skip: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, rulebook: Rulebook, skip: Tensor | None = None) -> Tensor:
         if self.norm is None:
             assert self.bias is not None
-            return sparse_conv_relu(x, self.weight, links, self.bias, skip)
-        x = sparse_conv(x, self.weight, links)
-        return norm_relu_rows(self.norm, x, links.outputs, self.bias, skip)
+            return sparse_conv_relu(x, self.weight, rulebook, self.bias, skip)
+        x = sparse_conv(x, self.weight, rulebook)
+        return norm_relu_rows(self.norm, x, rulebook.outputs, self.bias, skip)
 
     def fold(self, dtype: torch.dtype) -> None:
         assert self.norm is not None
@@ -102,23 +102,23 @@ class VoxelBackbone(nn.Module):
         sites, x, seen = _voxels(points, self.config, rows[0])
         sizes = [sites.size]
         with without_autocast(x):
-            links = submanifold(sites)
-            x = self.entries[0](x / self.units, links)
+            rulebook = submanifold(sites)
+            x = self.entries[0](x / self.units, rulebook)
             x = x.to(dtype) if dispatch.uses_triton(x) else x
             for level, (window, body) in enumerate(zip(WINDOWS, self.bodies, strict=True)):
-                x = self._body(body, x, submanifold(sites) if level else links)  # type: ignore[arg-type]
-                sites, links = strided(sites, window, rows[level + 1], strict=False)
-                x = self.entries[level + 1](x, links)
+                x = self._body(body, x, submanifold(sites) if level else rulebook)  # type: ignore[arg-type]
+                sites, rulebook = strided(sites, window, rows[level + 1], strict=False)
+                x = self.entries[level + 1](x, rulebook)
                 sizes.append(sites.size)
         if capacity:
             capacity.check(sizes)
         return sites.dense(x.to(dtype)).flatten(3).permute(0, 3, 1, 2), seen
 
-    def _body(self, layers: Sequence[nn.Module], x: Tensor, links: Links) -> Tensor:
+    def _body(self, layers: Sequence[nn.Module], x: Tensor, rulebook: Rulebook) -> Tensor:
         skip = x
         for number, layer in enumerate(layers):
             closes_block = self.config.voxels.residual and number % 2
-            x = layer(x, links, skip if closes_block else None)
+            x = layer(x, rulebook, skip if closes_block else None)
             skip = x if closes_block else skip
         return x
 

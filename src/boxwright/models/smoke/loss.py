@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from boxwright.models.heatmap import exact_radius, focal_terms, neighbourhood
-from boxwright.models.pooling import pooled
 from boxwright.models.smoke.coder import Coder, key_point, project
 from boxwright.models.smoke.config import LossConfig
+from boxwright.models.sync import global_sum
 from boxwright.ops.corners import corner_errors
 from boxwright.ops.peaks import draw_peaks
 
@@ -89,7 +89,7 @@ class Criterion(nn.Module):
         background, found = focal_terms(logits, targets.heat, peaks)
         # Two objects of one class in one cell are one positive.
         shares = real / ((peaks[..., None] == peaks[:, None]) & real[:, None]).sum(-1).clamp(min=1)
-        count, frames = pooled(torch.stack([shares.sum(), shares.new_full((), len(logits))]))
+        count, frames = global_sum(torch.stack([shares.sum(), shares.new_full((), len(logits))]))
         terms = {"heat": (background.sum() + (found * shares).sum()) / count.clamp(min=1)}
 
         # Three boxes, each predicted in one respect and labelled in the other two.

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxwright.models.pooling import pooled
 from boxwright.models.sparsedrive.anchors import moved, rows_of
 from boxwright.models.sparsedrive.config import DenoisingConfig
 from boxwright.models.sparsedrive.loss import SetLoss, background_loss, correction
 from boxwright.models.sparsedrive.matcher import cheapest
 from boxwright.models.sparsedrive.memory import Motion, either
+from boxwright.models.sync import global_sum
 
 
 class Noisy(NamedTuple):
@@ -102,7 +102,7 @@ class Denoiser(nn.Module):
         errors = (anchors[..., :10] - targets.nan_to_num(0, 0, 0)).abs() * self.criterion.by_entry
         box = torch.where(paired[..., None] & targets.isfinite(), errors, 0)
         sums = torch.stack([self.criterion.config.class_weight * focal.sum(), box.sum()])
-        return self.config.weight * sums / pooled(noisy.real.sum()).clamp(min=1)
+        return self.config.weight * sums / global_sum(noisy.real.sum()).clamp(min=1)
 
 
 def with_remembered(fresh: Noisy, old: Noisy, valid: Tensor) -> Noisy:

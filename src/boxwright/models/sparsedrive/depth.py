@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxwright.models.pooling import pooled
+from boxwright.models.sync import global_sum
 
 _MAX_DEPTH = 60.0  # metres
 _FOCAL_LENGTH = 100.0  # pixels: the camera for which a map's value is the log of the depth
@@ -32,5 +32,5 @@ class DepthLoss(nn.Module):
             )
             wanted = -functional.max_pool2d(-nearest, nearest.shape[1] // level.shape[2])
             gaps = torch.where(wanted.isfinite(), (depth - wanted.clamp(max=_MAX_DEPTH)).abs(), 0)
-            errors.append(gaps.sum() / pooled(wanted.isfinite().sum()).clamp(min=1))
+            errors.append(gaps.sum() / global_sum(wanted.isfinite().sum()).clamp(min=1))
         return torch.stack(errors).mean()

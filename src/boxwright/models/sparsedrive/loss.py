@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxwright.models.pooling import pooled
 from boxwright.models.sparsedrive.anchors import CENTRE, HEADING, rows_of
 from boxwright.models.sparsedrive.config import LossConfig
 from boxwright.models.sparsedrive.matcher import ALPHA, Matcher
+from boxwright.models.sync import global_sum
 
 
 class SetLoss(nn.Module):
@@ -44,7 +44,7 @@ class SetLoss(nn.Module):
         config, logits = self.config, logits.float()
         queries = self.matcher(logits, anchors, labels, targets, weights)
         paired, rows = queries >= 0, queries.clamp(min=0)
-        count = pooled(paired.sum((-2, -1))).clamp(min=1)
+        count = global_sum(paired.sum((-2, -1))).clamp(min=1)
         own, predicted = rows_of(logits, rows), rows_of(anchors, rows)[..., :10].float()
         focal = background_loss(logits).sum((-2, -1)) + correction(own, labels, paired).sum(
             (-2, -1)

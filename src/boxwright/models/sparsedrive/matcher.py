@@ -1,4 +1,4 @@
-"""Pairing queries with labels."""
+"""Pairing queries with labels, by Hungarian matching."""
 
 from collections.abc import Sequence
 

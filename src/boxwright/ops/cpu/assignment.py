@@ -10,7 +10,8 @@ def assign(costs: Array, out: Array) -> None:
 
     out[:] = -1
     for problem, queries in zip(costs, out, strict=True):
-        labels = np.flatnonzero((finite := np.isfinite(problem)).any(axis=1))
+        finite = np.isfinite(problem)
+        labels = np.flatnonzero(finite.any(axis=1))
         problem, finite = problem[labels].astype(np.float64), finite[labels]
         # A pair that is ruled out costs more than any set of real pairs.
         barred = 2 * (len(labels) + 1) * abs(problem).max(where=finite, initial=0) or 1

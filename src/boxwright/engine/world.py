@@ -1,4 +1,4 @@
-"""This process's place among those that share a job. Alone, each function does the plain thing."""
+"""This process's rank among those that share a job. Alone, each function does the plain thing."""
 
 import gc
 import os
@@ -24,52 +24,54 @@ _SILENCE = timedelta(minutes=10)  # after which a process counts as lost
 
 
 @dataclass(frozen=True)
-class Ranks:
-    own: int = 0
-    count: int = 1
+class World:
+    rank: int = 0
+    size: int = 1
     _hosts: Any = None  # a group that needs no GPU, so that no device waits for it
 
     @property
-    def first(self) -> bool:
+    def is_main(self) -> bool:
         """Only the first process writes, files or messages."""
-        return self.own == 0
+        return self.rank == 0
 
-    def from_first(self, make: Callable[[], T]) -> T:
+    def broadcast(self, make: Callable[[], T]) -> T:
         """What `make` gives in the first process, which alone calls it."""
-        made: list[Any] = [make() if self.first else None]
-        if self.count > 1:
+        made: list[Any] = [make() if self.is_main else None]
+        if self.size > 1:
             distributed.broadcast_object_list(made, 0, self._hosts)
         return made[0]
 
-    def to_first(self, value: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         """Every process's value, in the first one. The others get none."""
-        if self.count == 1:
+        if self.size == 1:
             return [value]
-        values: list[Any] = [None] * self.count
-        distributed.gather_object(value, values if self.first else None, 0, self._hosts)
-        return values * self.first
+        values: list[Any] = [None] * self.size
+        distributed.gather_object(value, values if self.is_main else None, 0, self._hosts)
+        return values if self.is_main else []
 
-    def greatest(self, values: Sequence[int]) -> list[int]:
-        if self.count == 1:
+    def all_reduce_max(self, values: Sequence[int]) -> list[int]:
+        if self.size == 1:
             return list(values)
-        distributed.all_reduce(most := torch.tensor(values), distributed.ReduceOp.MAX, self._hosts)
+        most = torch.tensor(values)
+        distributed.all_reduce(most, distributed.ReduceOp.MAX, self._hosts)
         return most.tolist()
 
     def in_any(self, flag: bool) -> bool:
-        return bool(self.greatest([int(flag)])[0])
+        return bool(self.all_reduce_max([int(flag)])[0])
 
 
-ALONE = Ranks()
+ALONE = World()
 
 
 @contextmanager
-def joined(device: str | None) -> Iterator[tuple[Ranks, str | None]]:
+def joined(device: str | None) -> Iterator[tuple[World, str | None]]:
     """Join the processes that `torchrun` or `--devices` started, if any. Also gives the device."""
-    count = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
-    if count == 1:
+    size = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+    if size == 1:
         yield ALONE, device
         return
-    own, named = int(os.environ["RANK"]), named_device(device or "cuda")
+    rank = int(os.environ["RANK"])
+    named = named_device(device or "cuda")
     require(named.index is None, "several processes take --device cpu or cuda, with no number")
     # Each probes only its own GPU. None falls back by itself, since the others would wait for it.
     on_gpu = named.type == "cuda" and (device is not None or torch.cuda.is_available())
@@ -77,16 +79,18 @@ def joined(device: str | None) -> Iterator[tuple[Ranks, str | None]]:
     if on_gpu:
         torch.cuda.set_device(target)
     meeting = os.environ.get("BOXWRIGHT_RENDEZVOUS", "env://")
-    distributed.init_process_group("nccl" if on_gpu else "gloo", meeting, _PATIENCE, count, own)
+    distributed.init_process_group("nccl" if on_gpu else "gloo", meeting, _PATIENCE, size, rank)
     hosts, pulse = (distributed.new_group(None, wait, "gloo") for wait in (_PATIENCE, _SILENCE))
     leaving = threading.Event()
-    (watch := threading.Thread(target=_watch, args=(own, pulse, leaving), daemon=True)).start()
+    watch = threading.Thread(target=_watch, args=(rank, pulse, leaving), daemon=True)
+    watch.start()
+    world = World(rank, size, hosts)
     try:
-        yield (ranks := Ranks(own, count, hosts)), str(target) if on_gpu else device
+        yield world, str(target) if on_gpu else device
     except (InputError, OSError) as error:
         console.fail_now(console.explained(error), 2)
     except SystemExit as stop:
-        ranks.greatest([0])  # so that none is ended before the first has spoken
+        world.all_reduce_max([0])  # so that none is ended before the first has spoken
         os._exit(stop.args[0])
     except RuntimeError:
         time.sleep(3 * console.GRACE)  # if a lost process is the cause, the watch ends this one
@@ -97,7 +101,7 @@ def joined(device: str | None) -> Iterator[tuple[Ranks, str | None]]:
     distributed.destroy_process_group()
 
 
-def _watch(own: int, group: Any, leaving: threading.Event) -> None:
+def _watch(rank: int, group: Any, leaving: threading.Event) -> None:
     """End this process when another is lost, even while it waits for a GPU that waits for that."""
     try:
         while True:
@@ -107,4 +111,4 @@ def _watch(own: int, group: Any, leaving: threading.Event) -> None:
                 return
     except RuntimeError:
         time.sleep(console.GRACE)
-        console.fail_now(f"process {own} stops, because another process of the job was lost", 1)
+        console.fail_now(f"process {rank} stops, because another process of the job was lost", 1)

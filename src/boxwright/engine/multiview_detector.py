@@ -12,7 +12,7 @@ from boxwright.data.clock import LONGEST_GAP
 from boxwright.data.images import require_image
 from boxwright.engine.camera_inputs import framed, framing_of
 from boxwright.engine.detector import Detector
-from boxwright.engine.networks import CameraNetwork, Exported
+from boxwright.engine.networks import Exported, MultiViewNetwork
 from boxwright.engine.recipe import Precision
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes
@@ -32,7 +32,7 @@ class StreamMemory:
     in_seconds: bool = False  # whether a short gap has shown that of the stream's times
 
 
-class CameraDetector(Detector):
+class MultiViewDetector(Detector):
     sensor = "camera"
 
     def __init__(
@@ -43,7 +43,7 @@ class CameraDetector(Detector):
         precision: Precision = "auto",
     ) -> None:
         super().__init__(config.classes, device, precision)
-        self._use(model, lambda own: CameraNetwork(own, self.dtype))
+        self._use(model, lambda own: MultiViewNetwork(own, self.dtype))
         self._framing = framing_of(config)
         self._cameras = model.cameras if isinstance(model, Exported) else 0
         blank = Memory.blank(1, config.memory.size, config.channels)
