@@ -104,6 +104,16 @@ def test_no_command_replaces_a_users_file(model_file, run, tmp_path):
     assert texts_in(mine) == contents and len(texts_in(tmp_path / "marked")) == 4
 
 
+def test_one_scans_results_do_not_replace_anothers(model_file, streets, run, tmp_path):
+    first, second = sorted((streets / "training/velodyne").iterdir())[:2]
+    out = tmp_path / "boxes.txt"
+    for _ in range(2):
+        run("predict", model_file, first, "--out", out)
+    kept = out.read_text()
+    assert f"frame {first.stem}" in run("predict", model_file, second, "--out", out, status=2)
+    assert out.read_text() == kept
+
+
 def test_a_run_keeps_the_recipe_file_that_it_was_given(streets, run, tmp_path):
     text = "# mine\n" + run("recipes", "centerpoint-kitti-small", *SETTINGS)
     (recipe := tmp_path / "run-recipe.toml").write_text(text)

@@ -40,6 +40,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         parts = {"of": self.model, "for": self.dataset, "split": self.split}
+        if not self.split and len(self.checksums) == 1:
+            parts["frame"] = next(iter(self.checksums))
         return " ".join([self.kind, *(f"{word} {text}" for word, text in parts.items() if text)])
 
 

@@ -118,7 +118,8 @@ class Output:
         if ours.kind == "tracks" and 0 < len(kept) < len(entry.files):
             return False  # the ids of two runs would meet in one scene
         if ours.is_of(theirs):  # a folder's files go by their frames, whatever the split
-            return not self._is_file or ours.split == theirs.split
+            same_frames = bool(ours.split) or ours.checksums.keys() == theirs.checksums.keys()
+            return not self._is_file or (ours.split == theirs.split and same_frames)
         return not (ours.split or theirs.split) and entry.files.keys().isdisjoint(self.names)
 
     def _commit(self, scratch: Path) -> None:
