@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from support import SETTINGS, labels_as_results, yard
 
 import boxwright as bw
@@ -230,3 +231,60 @@ def test_a_tilt_is_counted(tables, run):
         for row in rows[::4]:
             row["rotation"][1] += 0.2
     assert "[tilt]" in run("check", tables.root)
+
+
+@pytest.mark.parametrize(
+    ("labelled", "found", "expected"),
+    [
+        (["1", "-1", "nan"], ["4", "5", "6"], "perfect"),
+        (["1", "2.0", "3"], ["4", f"{5:.18e}", "6"], "perfect"),
+        (["1", "2", "3"], ["-1", "-1", "-1"], "not scored"),
+        (["1", "2", "3"], ["7", "7", "7"], "repeated"),
+    ],
+)
+def test_placeholder_and_repeated_track_ids(labelled, found, expected, run, tmp_path):
+    root, header = yard(tmp_path / "a", 4, toml="frame_rate = 10"), "x y z l w h yaw class"
+    for folder, ids in (root / "labels", labelled), (tmp_path / "found", found):
+        folder.mkdir(exist_ok=True)
+        rows = [f"10 {6 * k} 0 3 1 1 0 cart 0.9 {text}\n" for k, text in enumerate(ids)]
+        for frame in range(4):
+            (folder / f"{frame}.txt").write_text(f"{header} score track_id\n{''.join(rows)}")
+    said = run("eval", root, tmp_path / "found", "--json", tmp_path / "scores.json")
+    amota = json.loads((tmp_path / "scores.json").read_text()).get("amota")
+    assert ("tracks of their own" in said) == (expected == "repeated")
+    assert (amota is None) == (expected == "not scored")
+    assert (amota == 1) == (expected == "perfect")
+
+
+def test_scans_in_a_subfolder_are_a_finding(run, tmp_path):
+    root = yard(tmp_path, 4)
+    (root / "points/tuesday").mkdir()
+    (root / "points/3.bin").rename(root / "points/tuesday/3.bin")
+    assert "[unreadable]: 1 of 4 scans are left out, since they lie in a sub" in run("check", root)
+
+
+@pytest.mark.parametrize(
+    ("further", "distorted"),
+    [
+        ({"distCoeffs": [[-0.3, 0, 0, 0]]}, True),
+        ({"distortion_coefficients": {"rows": 1, "cols": 2, "data": [0.1, 0]}}, True),
+        ({"D": [0, 0, 0, 0], "distortion_model": "plumb_bob", "distance": 3}, False),
+    ],
+)
+def test_a_lens_distortion_is_said_under_its_usual_names(further, distorted, run, tmp_path):
+    root = yard(tmp_path, 1)
+    for folder in "camera/front", "calib/camera":
+        (root / folder).mkdir(parents=True)
+    Image.new("RGB", (64, 32)).save(root / "camera/front/0.png")
+    lens, pose = [40, 0, 32, 0, 40, 16, 0, 0, 1], [0, -1, 0, 0, 0, 0, -1, 0, 1, 0, 0, 0]
+    calibration = {"intrinsic": lens, "extrinsic": pose, **further}
+    (root / "calib/camera/front.json").write_text(json.dumps(calibration))
+    assert ("lens distortion" in run("check", root)) == distorted
+
+
+def test_results_whose_scans_have_gone_are_named(model_file, copy, run, tmp_path):
+    scans = (copy / "training/velodyne").rename(tmp_path / "scans")
+    assert "earlier run" not in run("predict", model_file, scans, "--out", tmp_path / "found")
+    (scans / "000002.bin").unlink()
+    said = run("predict", model_file, scans, "--out", tmp_path / "found")
+    assert "1 of 9 result files are from an earlier run" in said and "000002.txt" in said

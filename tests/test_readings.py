@@ -280,3 +280,50 @@ def test_point_counts_that_are_all_0_are_not_given(tables):
         for row in rows:
             row.update(num_lidar_pts=0, num_radar_pts=0)
     assert not bw.open_dataset(tables.root)[0].boxes.unseen.any()
+
+
+def test_beam_numbers_are_not_taken_for_intensities(rng, tmp_path):
+    xyz = spinning([-15, 1, -13, 3, -11, 5, -9, 7, -7, 9], rng)
+    rings, intensities = np.arange(len(xyz)) % 10, rng.integers(100, size=len(xyz))
+    root = yard(tmp_path / "a", 2, change=lambda *_: np.c_[xyz, rings, intensities])
+    with pytest.raises(bw.InputError, match="fourth column holds beam numbers"):
+        bw.open_dataset(root)[0]
+    (root / "dataset.toml").write_text('columns = ["x", "y", "z", "ring", "intensity"]')
+    usual = yard(tmp_path / "b", 2, change=lambda *_: np.c_[xyz, intensities, rings])
+    for folder in root, usual:
+        assert_allclose(bw.open_dataset(folder)[0].points[:, 3], intensities)
+
+
+def test_a_frame_rate_must_fit_the_timestamps(tmp_path):
+    root = yard(tmp_path, 3, toml="frame_rate = 10")
+    (root / "frames.txt").write_text("id timestamp\n0 5.0\n1 5.11\n2 5.2\n")
+    assert [frame.timestamp for frame in bw.open_dataset(root)] == [5.0, 5.11, 5.2]
+    (root / "frames.txt").write_text("id timestamp\n0 0\n1 1\n2 2\n")
+    with pytest.raises(bw.InputError, match=r"1 s apart, but dataset\.toml has frame_rate = 10"):
+        bw.open_dataset(root)
+
+
+def test_a_projection_written_by_columns_is_refused(copy):
+    for path in (copy / "training/calib").iterdir():
+        rows = dict(line.split(":") for line in path.read_text().splitlines())
+        rows["P2"] = " ".join(np.reshape(rows["P2"].split(), (3, 4)).T.ravel())
+        path.write_text("".join(f"{key}: {text}\n" for key, text in rows.items()))
+    with pytest.raises(bw.InputError, match="P2 is written by columns"):
+        bw.open_dataset(copy)[0]
+
+
+def test_a_comment_that_lists_the_sides_in_another_order_is_refused(tmp_path):
+    path = yard(tmp_path, 1) / "labels/0.txt"
+    rows = path.read_text()
+    path.write_text(f"# label: cx cy cz l w h rot name, with z up\n{rows}")
+    assert bw.open_dataset(tmp_path)[0].boxes.geometry[0, 3] == 3
+    path.write_text(f"# columns: cx, cy, cz, h, w, l, rot, name\n{rows}")
+    with pytest.raises(bw.InputError, match="line 1: this comment has length, width, height in"):
+        bw.open_dataset(tmp_path)[0]
+
+
+def test_a_numbered_class_is_one_however_it_is_saved(tmp_path):
+    root = yard(tmp_path, 1, names=("2", "2.0", f"{2:.18e}", "2.5"))
+    boxes = bw.open_dataset(root)[0].boxes
+    assert boxes.names == ["2", "2", "2", "2.5"]
+    assert len(boxes.relabelled(["2.0"])) == 3

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from boxwright.data.intensity import MixedScalesError
 from boxwright.data.listed import ListedDataset
 from boxwright.errors import InputError
 from boxwright.geometry import Array
-from boxwright.omissions import Ledger
+from boxwright.omissions import Ledger, Omission
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,11 @@ class _Tally:
             self.held.append(held)
 
 
-def check(dataset: Dataset, most: int | None = None) -> Survey:
-    """With `most`, the files of only that many frames, evenly spread, are read."""
+def check(dataset: Dataset, most: int | None = None, opening: Sequence[Omission] = ()) -> Survey:
+    """With `most`, the files of only that many frames, evenly spread, are read.
+
+    `opening` is what was left out when the dataset was opened.
+    """
     tally, sample = _Tally(), dataset.sample(most or len(dataset))
     scanned = any(map(sample.has_scan, range(len(sample))))
     with Ledger() as ledger:
@@ -120,7 +123,7 @@ def check(dataset: Dataset, most: int | None = None) -> Survey:
                 own.reason.fix,
                 own.reason.spoils if own.is_fatal else (),
             )
-            for own in ledger.notable()
+            for own in {own.reason: own for own in (*opening, *ledger.notable())}.values()
         ),
     ]
     if not len(dataset):

@@ -18,12 +18,14 @@ def check(
 
     from boxwright import checks
     from boxwright.data import open_dataset, open_everything
+    from boxwright.omissions import Ledger
     from boxwright.outputs import Output
     from boxwright.report.tables import survey_text
 
-    dataset = open_dataset(data, split) if split else open_everything(data)
+    with Ledger() as opening:
+        dataset = open_dataset(data, split) if split else open_everything(data)
     output = json and Output.of(json, "check", "findings", force, dataset.label_folders())
-    survey = checks.check(dataset)
+    survey = checks.check(dataset, opening=opening.notable())
     print(survey_text(survey), flush=True)
     if output:
         output.write([dumps(msgspec.to_builtins(survey), indent=2) + "\n"])

@@ -20,5 +20,7 @@ def track(
     from boxwright.tracking.submissions import track_file
 
     with accounted():
-        count = track_file(open_dataset(data, split), detections, out, partial, force)
-    print(f"Wrote the tracks of {count} frame{'' if count == 1 else 's'} to {out}")
+        dataset = open_dataset(data, split)
+        count = track_file(dataset, detections, out, partial, force)
+    frames = "1 frame" if count == 1 else f"{count} frames"
+    print(f"Wrote the tracks of {frames} of split {dataset.split} to {out}")

@@ -48,6 +48,19 @@ def are_ages(values: Array) -> bool:
     return bool(few and times[0] == 0 and times[-1] <= OLDEST and (times % 1).any())
 
 
+def are_rings(values: Array, x: Array, y: Array, z: Array) -> bool:
+    """Beam numbers are whole, and settle a point's elevation, which an intensity does not."""
+    with np.errstate(all="ignore"):
+        elevations = np.arctan2(z, np.hypot(x, y), dtype=float)
+    real = np.isfinite(elevations + values) & (x != 0)
+    elevations = elevations[real]
+    beams, members, counts = np.unique(values[real], return_inverse=True, return_counts=True)
+    if not 8 <= len(beams) <= min(256, len(elevations) / 10) or (beams % 1).any():
+        return False
+    means = np.bincount(members, elevations) / counts
+    return bool((elevations - means[members]).var() < 0.05 * elevations.var())
+
+
 def _traits(values: Array) -> Array:
     sizes = abs(np.nan_to_num(values))
     return np.stack(

@@ -14,7 +14,14 @@ import numpy as np
 
 from boxwright.data import clouds
 from boxwright.data.clouds import FIELDS, Fields
-from boxwright.data.columns import MOST_VALUES, OLDEST, are_ages, count_columns, holds_floats
+from boxwright.data.columns import (
+    MOST_VALUES,
+    OLDEST,
+    are_ages,
+    are_rings,
+    count_columns,
+    holds_floats,
+)
 from boxwright.data.description import Description
 from boxwright.data.intensity import Intensities, MixedScalesError
 from boxwright.errors import InputError, require
@@ -33,6 +40,11 @@ _UNREAD = Reason(
     "unreadable",
     "point files are left out, since their format is not read",
     f"Save them as one of {', '.join(clouds.SUFFIXES)}.",
+)
+_NESTED = Reason(
+    "unreadable",
+    "scans are left out, since they lie in a subfolder",
+    "Move them beside the others, under names of their own.",
 )
 _NEARLY_BLACK = Reason(
     "intensity-scales",
@@ -142,11 +154,15 @@ class ScanFormat:
 
 
 def scan_files(folder: Path) -> list[Path]:
-    """Point files of a kind that cannot be read are counted."""
+    """Point files of a kind that cannot be read are counted, and so are scans in subfolders."""
     scans, others = files_in(folder, *clouds.SUFFIXES), files_in(folder, *_OTHER_SUFFIXES)
     stems = {path.stem for path in scans}
     unread = [path.name for path in others if path.stem not in stems]
     record(_UNREAD, folder, len(unread), len(unread) + len(scans), unread)
+    below = [*folder.glob("[!.]*/"), *folder.glob("[!.]*/[!.]*/")] if scans else []
+    nested = {str(own): len(files_in(own, *clouds.SUFFIXES)) for own in below if own.is_dir()}
+    count = sum(nested.values())
+    record(_NESTED, folder, count, count + len(scans), filter(nested.get, nested))
     return scans
 
 
@@ -213,7 +229,7 @@ class Scans:
         headerless = [path for path in sample if is_bin(path)]
         columns = declared or (self._counted(headerless) if headerless else tuple(self._usual))
         form = ScanFormat(columns, bool(declared), declared_scale=self._description.intensity_scale)
-        scans = []
+        scans, rings = [], False
         for path in sample:
             try:
                 if is_bin(path):
@@ -223,8 +239,15 @@ class Scans:
                 continue
             with suppress(InputError):  # it is named when its own frame is read
                 named = form.named(path)
+                if not declared and path.suffix.lower() in (".bin", ".npy") and not scans:
+                    rings = _has_rings_for_intensities(named)
                 step = len(named["x"]) // 4096 + 1
                 scans.append({name: np.array(values[::step]) for name, values in named.items()})
+        require(
+            not rings,
+            f"{self._toml.parent}: its scans' fourth column holds beam numbers, not intensities. "
+            f'Declare in {self._toml}, say, columns = ["x", "y", "z", "ring", "intensity"]',
+        )
         if not scans:
             unread = dict.fromkeys(columns or FIELDS[:4], np.empty(0))
             return replace(form, stored=tuple(clouds.usual_names(unread, self._toml)))
@@ -267,6 +290,14 @@ def _count_in(path: Path) -> int | None:
     values = np.fromfile(path, "<f4", MOST_VALUES)
     require(holds_floats(values), f"{path}: does not hold float32 numbers; save it so, or as .npy")
     return count_columns(values)
+
+
+def _has_rings_for_intensities(named: Fields) -> bool:
+    if "intensity" not in named or not len(named["x"]):
+        return False
+    # At random, since a stride can meet the same few beams again and again.
+    rows = np.unique(np.random.default_rng(0).integers(len(named["x"]), size=4096))
+    return are_rings(*(named[name][rows] for name in ("intensity", "x", "y", "z")))
 
 
 def _judged(form: ScanFormat, scans: Sequence[Fields]) -> ScanFormat:

@@ -9,6 +9,7 @@ from boxwright.data import Dataset
 from boxwright.engine.recipe import Recipe
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes
+from boxwright.geometry.boxes import class_key
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.sparsedrive.config import SparseDriveConfig
 from boxwright.omissions import Reason, record
@@ -62,13 +63,13 @@ def count_labels(dataset: Dataset, recipe: Recipe) -> None:
     """Reads every label file."""
     classes, source = recipe.model.classes, dataset.split
     known = {
-        name.casefold() for name in (*classes, *recipe.data.aliases, *dataset.background_classes)
+        class_key(name) for name in (*classes, *recipe.data.aliases, *dataset.background_classes)
     }
     others, parts, total, wanted = Counter[str](), [], 0, 0
     for index in range(len(dataset)):
         boxes = dataset.boxes(index)
         limits.require_within(dataset.label_source(index), len(boxes), limits.LABELS, "labels")
-        others.update(name for name in boxes.names if name.casefold() not in known)
+        others.update(name for name in boxes.names if class_key(name) not in known)
         own = boxes.relabelled(classes, recipe.data.aliases)
         total, wanted = total + len(boxes), wanted + len(own)
         parts.append(Boxes(own.geometry, own.labels, classes)[own.learnable])

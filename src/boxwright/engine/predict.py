@@ -18,8 +18,15 @@ from boxwright.engine.world import ALONE, World
 from boxwright.errors import InputError, require
 from boxwright.files import checksum, fingerprints, some_checksums
 from boxwright.geometry import Boxes
-from boxwright.omissions import Ledger
+from boxwright.omissions import Ledger, Reason, record
 from boxwright.outputs import Origin, Output
+from boxwright.outputs.records import read_record
+
+_ORPHANED = Reason(
+    "stale",
+    "result files are from an earlier run, on scans that are no longer in the folder",
+    "Delete them if they are not wanted.",
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,8 @@ class Prediction:
             if output:
                 with output.writing() as paths:
                     _write_texts(paths, texts)
+                    if source.is_dir() and self.out.is_dir():
+                        self._count_orphans(origin, output.names)
                     ledger.settle()
         return count
 
@@ -107,6 +116,16 @@ class Prediction:
             trained_on=trained_on,
             held_out=tuple(held_out),
         )
+
+    def _count_orphans(self, origin: Origin, names: Sequence[str]) -> None:
+        """Earlier results for this folder whose scans have gone. They stay."""
+        entries = read_record(self.out.resolve()).entries
+        own = (
+            entry for entry in entries if entry.origin.is_by(origin) and entry.origin.is_of(origin)
+        )
+        earlier = {name for entry in own for name in entry.files}
+        orphans = [name for name in earlier - set(names) if (self.out / name).is_file()]
+        record(_ORPHANED, self.out, len(orphans), len(orphans) + len(names), orphans)
 
     def _split(self, source: Path, split: str | None) -> Dataset:
         dataset, header = open_dataset(source, split), self.detector.header

@@ -47,7 +47,7 @@ class RunFolder:
             Output.of(self.recipe, "train", "recipe", force)
 
     def report_output(self, force: bool) -> Output:
-        return Output.of(self.report, "train", "report", force)
+        return Output.of(self.report, "train", "training report", force)
 
     def write_recipe(self, recipe: "Recipe") -> None:
         if not self._holds(recipe, exactly=True):

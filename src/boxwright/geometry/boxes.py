@@ -4,8 +4,10 @@ A box is (x, y, z, length, width, height, yaw): the geometric centre, z up, leng
 heading, yaw counter-clockwise from +x, in metres and radians.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
@@ -142,22 +144,35 @@ class Boxes:
         `aliases` maps further names to members of `classes`.
         """
         require(not isinstance(classes, str), "relabelled takes a sequence of names")
-        known = {name.casefold(): label for label, name in enumerate(classes)}
+        known = {class_key(name): label for label, name in enumerate(classes)}
         for name in (aliases or {}).values():
-            require(name.casefold() in known, f"an alias leads to {name!r}, which is not a class")
-        known = {k.casefold(): known[v.casefold()] for k, v in (aliases or {}).items()} | known
-        table = np.array([known.get(name.casefold(), -1) for name in self.classes], np.int64)
+            require(class_key(name) in known, f"an alias leads to {name!r}, which is not a class")
+        known = {class_key(k): known[class_key(v)] for k, v in (aliases or {}).items()} | known
+        table = np.array([known.get(class_key(name), -1) for name in self.classes], np.int64)
         rows = np.flatnonzero(table[self.labels] >= 0)
         kept = {name: values.take(rows, 0) for name, values in self._per_box().items()}
         return replace(self, **kept | {"labels": table[kept["labels"]]}, classes=tuple(classes))
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """With each class in `names` under its new name, which may be another's."""
-        changes = {old.casefold(): new for old, new in names.items()}
-        new = [changes.get(name.casefold(), name) for name in self.classes]
+        changes = {class_key(old): new for old, new in names.items()}
+        new = [changes.get(class_key(name), name) for name in self.classes]
         classes = tuple(dict.fromkeys(new))
         table = np.array([classes.index(name) for name in new], np.int64)
         return replace(self, labels=table[self.labels], classes=classes)
+
+
+def plain_number(text: str) -> str:
+    """A whole number that was saved as a float, such as 3.0 or 3.000e+00, as 3. Else the text."""
+    if not re.fullmatch(r"-?\d+[.,]\d+([eE][-+]?\d\d?)?", text):
+        return text
+    value = Decimal(text.replace(",", "."))
+    return str(int(value)) if value == int(value) else text
+
+
+def class_key(name: str) -> str:
+    """The same for all spellings of one class."""
+    return plain_number(name).casefold()
 
 
 def _column(name: str, given: Any) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from boxwright.data import Dataset
 from boxwright.data.folder.dataset import FolderDataset
-from boxwright.data.folder.rows import read_boxes
+from boxwright.data.folder.rows import UNTRACKED, read_boxes
 from boxwright.data.kitti import rows as kitti_rows
 from boxwright.data.kitti.convert import boxes_from_rows, levelled
 from boxwright.data.kitti.dataset import KittiDataset
@@ -20,6 +20,7 @@ from boxwright.data.nuscenes.dataset import NuScenesDataset
 from boxwright.data.nuscenes.results import as_submitted, read_submission
 from boxwright.errors import require
 from boxwright.geometry import Boxes, Camera
+from boxwright.geometry.boxes import class_key
 from boxwright.metrics import kitti, nuscenes_detection, nuscenes_tracking, plain
 from boxwright.metrics.matching import Comparison
 from boxwright.metrics.nuscenes_filter import counted
@@ -166,8 +167,8 @@ class _Folder(Results):
     def comparison(self) -> Comparison:
         labels = _renamed(map(self.dataset.boxes, range(len(self.dataset))), self.renaming)
         scored = class_names(labels)
-        known = {name.casefold() for name in scored}
-        classes = scored + tuple(n for n in class_names(self.found) if n.casefold() not in known)
+        known = {class_key(name) for name in scored}
+        classes = scored + tuple(n for n in class_names(self.found) if class_key(n) not in known)
         sides = _listed(labels, classes, "the labels"), _listed(self.found, classes, "the results")
         comparison = Comparison(*sides, scored)
         _count_unmatched(comparison, self.dataset, self._every_class)
@@ -186,19 +187,20 @@ def _count_unmatched(
     """Results of a class that has no labels, here or among those of other splits."""
     truth, found = comparison.truth.boxes, comparison.found.boxes
     others = set(class_names([found])) - set(class_names([truth]))
-    known = {name.casefold() for name in elsewhere()} if others else set()
-    others = {name for name in others if name.casefold() not in known}
+    known = {class_key(name) for name in elsewhere()} if others else set()
+    others = {name for name in others if class_key(name) not in known}
     count = np.isin(found.classes, list(others))[found.labels].sum()
     record(UNMATCHED, dataset.split, count, len(found), others)
 
 
 def _listed(frames: Sequence[Boxes], classes: tuple[str, ...], side: str) -> Listing:
-    """Track ids are kept if every frame with boxes has them. Files may differ in their columns."""
+    """Track ids are kept if every frame with boxes has the column, and it is not blank in all."""
     parts, filled = [], [boxes for boxes in frames if len(boxes)]
     without = sum(boxes.track_ids is None for boxes in filled)
     tracked = bool(filled) and not without
     if without < len(filled):
         record(_NO_IDS, side, without, len(filled))
+    tracked = tracked and any((np.asarray(own.track_ids) < UNTRACKED).any() for own in filled)
     for boxes in (own.relabelled(classes) for own in frames):
         ids = (boxes.track_ids if len(boxes) else boxes.labels) if tracked else None
         levels = np.full(len(boxes), "") if boxes.visibility is None else boxes.visibility

@@ -1,5 +1,6 @@
 """A folder's cameras: `camera/NAME/ID.jpg`, calibrated by `calib/camera/NAME.json`."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ _DISTORTED = Reason(
     "Undistort the images, and take it out.",
 )
 
+_DISTORTION = re.compile(r"dist(ortion|_?coef|$)|d$", re.IGNORECASE)  # as OpenCV and ROS name it
 _Rows = list[float | list[float]]
 
 
@@ -32,7 +34,6 @@ class _Calibration(Struct):
     lidar_to_camera: _Rows = []
     camera_to_lidar: _Rows = []
     rect: _Rows = []  # KITTI's rectification, which follows the extrinsic matrix
-    distortion: Any = None
 
 
 def image_path(home: Path, camera: str, stem: str) -> Path | None:
@@ -55,7 +56,8 @@ def read_camera(home: Path, name: str, image: Path) -> Camera:
     path = own if own.is_file() else home / "calib/camera" / f"{name}.json"
     require(path.is_file(), f"{own}: no such calibration, and no {path.name} for every frame")
     given = read_json(path, _Calibration)
-    record(_DISTORTED, path, isinstance(given.distortion, list) and any(given.distortion), 1)
+    lens_keys = read_json(path, dict[str, Any]).items()
+    record(_DISTORTED, path, any(_distorts(v) for k, v in lens_keys if _DISTORTION.match(k)), 1)
     lens, pose = _flat(given.intrinsic), _flat(given.extrinsic or given.lidar_to_camera)
     inverted, rect = not len(pose), _flat(given.rect) if given.rect else np.eye(3).ravel()
     pose = _flat(given.camera_to_lidar) if inverted else pose
@@ -79,6 +81,15 @@ def read_camera(home: Path, name: str, image: Path) -> Camera:
     cam_from_lidar[:3] = rect.reshape(round(len(rect) ** 0.5), -1)[:3, :3] @ cam_from_lidar[:3]
     require(abs(np.linalg.det(cam_from_lidar)) > 1e-9, f"{path}: rect must be invertible")
     return Camera(image_from_cam, cam_from_lidar, image_size(image), image)
+
+
+def _distorts(value: Any) -> bool:
+    """Whether a coefficient is not 0, in a list, a matrix or a table of them."""
+    if isinstance(value, dict):
+        value = value.get("data", list(value.values()))
+    if isinstance(value, list):
+        return any(map(_distorts, value))
+    return isinstance(value, int | float) and value != 0
 
 
 def _flat(rows: _Rows) -> Array:

@@ -12,7 +12,7 @@ from boxwright.data.clouds import SUFFIXES
 from boxwright.data.description import find_description
 from boxwright.data.folder.cameras import camera_names, image_path, read_camera
 from boxwright.data.folder.rows import read_boxes
-from boxwright.data.folder.sequence import Moment, in_order, read_moments
+from boxwright.data.folder.sequence import Moment, in_order, read_moments, require_rate
 from boxwright.data.folder.tools import read_labelcloud, read_sustechpoints
 from boxwright.data.frame import Frame
 from boxwright.data.listed import ListedDataset, read_ids
@@ -165,6 +165,8 @@ class FolderDataset(ListedDataset):
         """With their moments, and each scene's in the order of time."""
         path, rate = spelt(self.root / "frames.txt", ".csv"), self.description.frame_rate
         moments = read_moments(path, self.description.time_unit) if path.is_file() else {}
+        if rate:
+            require_rate(moments.values(), rate, path)
         for number, (name, entry) in enumerate(entries.items()):
             require(name in moments or not path.is_file(), f"{path}: has no row for frame {name}")
             moment = moments.get(name, entry.moment)

@@ -1,6 +1,6 @@
 """Boxes as rows of `x y z length width height yaw class`, for labels and for results."""
 
-import re
+import os
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +11,8 @@ from boxwright import limits
 from boxwright.data.folder.table import Columns, read_table
 from boxwright.errors import InputError, require
 from boxwright.geometry import Array, Boxes
+from boxwright.geometry.boxes import plain_number
+from boxwright.omissions import Reason, record
 
 _GEOMETRY = "x", "y", "z", "length", "width", "height", "yaw"
 _NAMES = {
@@ -26,10 +28,19 @@ _LABELS, _RESULTS = (
         names,
         ("class", "track_id", "visibility"),
         ("vx", "vy", "visibility", "track_id"),
+        ("length", "width", "height"),
     )
     for names in ((*_GEOMETRY, "class"), (*_GEOMETRY, "class", "score"))
 )
 MAX_METRES = 1e6
+UNTRACKED = 2**62 + 2**32
+
+_NO_ID = "", "-1", "nan", "na", "<na>", "none", "null"
+_REPEATED_ID = Reason(
+    "repeated-track-id",
+    "boxes count as tracks of their own, since another of their frame and class has their id",
+    "Give each object its own id, or -1 for none.",
+)
 
 
 def read_boxes(path: Path, results: bool = False, columns: Sequence[str] = ()) -> Boxes:
@@ -40,12 +51,11 @@ def read_boxes(path: Path, results: bool = False, columns: Sequence[str] = ()) -
     geometry = np.array([numbers.get(name, []) for name in _GEOMETRY]).T.reshape(-1, 7)
     if (wild := (abs(geometry) > MAX_METRES).any(1)).any():
         raise InputError(f"{path}, line {lines[wild.argmax()]}: has a value over {MAX_METRES:g}")
-    tracks = texts.get("track_id")
     return named_boxes(
+        path,
         geometry,
         texts.get("class", []),
-        # A box with no id is a track of its own.
-        tracks and [text or f"{path} {k}" for k, text in enumerate(tracks)],
+        texts.get("track_id"),
         scores=np.array(numbers.get("score", [])) if results else None,
         velocities=np.array([numbers["vx"], numbers["vy"]]).T if "vx" in numbers else None,
         visibility=np.array(texts["visibility"], str) if "visibility" in texts else None,
@@ -53,20 +63,37 @@ def read_boxes(path: Path, results: bool = False, columns: Sequence[str] = ()) -
 
 
 def named_boxes(
-    geometry: Array, names: Sequence[str], tracks: Sequence[str] | None, **fields: Array | None
+    path: Path,
+    geometry: Array,
+    names: Sequence[str],
+    tracks: Sequence[str] | None,
+    **fields: Array | None,
 ) -> Boxes:
-    """A track id that is not a whole number stands for one that is made from its text."""
+    names = list(map(plain_number, names))
     classes = {name: label for label, name in enumerate(dict.fromkeys(names))}
-    labels, ids = np.array([classes[name] for name in names], np.int64), None
-    if tracks is not None:
-        tracks = [re.sub(r"^(\d+)[.,]0+$", r"\1", text) for text in tracks]
-        whole = (t.isascii() and t.isdigit() and len(t) < 19 for t in tracks)
-        numbers = (
-            int(t) if w else 2**62 + zlib.crc32(t.encode())
-            for t, w in zip(tracks, whole, strict=True)
-        )
-        ids = np.fromiter(numbers, np.int64)
+    labels = np.array([classes[name] for name in names], np.int64)
+    ids = None if tracks is None else _track_ids(path, names, tracks)
     return Boxes(geometry, labels, tuple(classes), track_ids=ids, **fields)
+
+
+def _track_ids(path: Path, names: Sequence[str], tracks: Sequence[str]) -> Array:
+    """An id that is not a whole number stands for one that is made from its text. A box with no id,
+    or with that of an earlier box of its class, is a track of its own, from `UNTRACKED` up.
+    """
+    ids, seen, repeated = [], set(), 0
+    for place, (name, text) in enumerate(zip(names, map(plain_number, tracks), strict=True)):
+        is_blank = text.casefold() in _NO_ID
+        is_repeated = not is_blank and (name, text) in seen
+        if is_blank or is_repeated:
+            ids.append(UNTRACKED + zlib.crc32(os.fsencode(f"{path} {place}")))
+        elif text.isascii() and text.isdigit() and len(text) < 19:
+            ids.append(int(text))
+        else:
+            ids.append(2**62 + zlib.crc32(text.encode()))
+        seen.add((name, text))
+        repeated += is_repeated
+    record(_REPEATED_ID, path, repeated, len(ids))
+    return np.array(ids, np.int64)
 
 
 def result_rows(boxes: Boxes) -> str:

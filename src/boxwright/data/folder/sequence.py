@@ -1,8 +1,9 @@
 """The order of a folder's frames, and `frames.txt`: each one's scene, time and pose."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,6 +55,18 @@ def read_moments(path: Path, unit: TimeUnit | None = None) -> dict[str, Moment]:
         name: moment._replace(timestamp=time * seconds)
         for (name, moment), time in zip(moments.items(), times, strict=True)
     }
+
+
+def require_rate(moments: Iterable[Moment], rate: float, path: Path) -> None:
+    """That the timestamps, which are used where there are any, fit a declared `frame_rate`."""
+    times = sorted((own.scene, own.timestamp) for own in moments if own.timestamp is not None)
+    gaps = [late - early for (one, early), (other, late) in pairwise(times) if one == other]
+    gap = float(np.median(gaps)) if gaps else 1 / rate
+    require(
+        2 / 3 < gap * rate < 3 / 2,
+        f"{path}: its timestamps are {gap:g} s apart, but {NAME} has frame_rate = {rate:g}. Take "
+        "out the one that is wrong, or declare their time_unit",
+    )
 
 
 def in_order(paths: Sequence[Path]) -> list[Path]:

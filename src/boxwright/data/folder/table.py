@@ -27,6 +27,7 @@ class Columns(NamedTuple):
     required: Sequence[str]
     texts: Sequence[str]  # not numbers. With spaces between fields, the first may hold spaces too.
     optional: Sequence[str] = ()  # may be blank or NaN
+    confusable: Sequence[str] = ()  # which a comment must not list in another order
 
 
 class Table(NamedTuple):
@@ -45,6 +46,7 @@ def read_table(
     table, line, unused = Table([], {}, {}), 0, set[str]()
     try:
         header, rows = list(declared), list[tuple[int, list[str], bool]]()
+        doubted = 0
         for line, text, commented in _lines(path, most):
             fields, spaced = _fields(text, len(columns.required))
             if not rows and _is_header(fields, commented, columns):
@@ -52,6 +54,14 @@ def read_table(
                 _names(header, columns)
             elif fields and not commented and (rows or not _numbers_its_columns(fields)):
                 rows.append((line, fields, spaced))
+            elif not rows and _lists_another_order(text, columns):
+                doubted = line
+        if doubted and not header:
+            line = doubted
+            raise ValueError(
+                f"this comment has {', '.join(columns.confusable)} in another order. If it names "
+                f"the columns, write a header row, with names from: {_all(columns)}"
+            )
         names = _names(header, columns) if header else []
         unused |= {own for own, name in zip(header, names, strict=True) if not name}
         table.numbers.update({name: [] for name in names if name and name not in columns.texts})
@@ -93,6 +103,12 @@ def _is_header(fields: list[str], commented: bool, columns: Columns) -> bool:
     if commented:
         return bool(words) and all(words) and set(columns.required) <= set(words)
     return sum(map(bool, words)) > len(words) / 2 or set(columns.required) <= set(words)
+
+
+def _lists_another_order(text: str, columns: Columns) -> bool:
+    words = [columns.known.get(word) for word in re.findall(r"\w+", text.casefold())]
+    listed = [word for word in dict.fromkeys(words) if word in columns.confusable]
+    return len(listed) == len(columns.confusable) and listed != list(columns.confusable)
 
 
 def _numbers_its_columns(fields: list[str]) -> bool:
@@ -184,7 +200,7 @@ def _aligned(
         )
         raise ValueError(
             f"expected the {len(names)} fields {' '.join(names)}, but found {len(fields)}"
-            + advice * (surplus > 0)
+            + (advice if surplus > 0 else "")
         )
     return dict(zip(names, fields, strict=True))
 

@@ -49,9 +49,8 @@ def read_sustechpoints(path: Path) -> Boxes:
     turns = np.reshape([astuple(box.psr.rotation) for box in boxes], (-1, 3))
     rows = [[*astuple(box.psr.position), *astuple(box.psr.scale)] for box in boxes]
     geometry = np.column_stack([np.reshape(rows, (-1, 6)), _yaws(path, turns)])
-    # A box with no id is a track of its own.
-    ids = [f"{path} {k}" if b.obj_id in (None, "") else str(b.obj_id) for k, b in enumerate(boxes)]
-    return named_boxes(geometry, [clean_name(b.obj_type) for b in boxes], ids)
+    ids = [str(box.obj_id) for box in boxes]
+    return named_boxes(path, geometry, [clean_name(b.obj_type) for b in boxes], ids)
 
 
 class _Sides(Struct):
@@ -113,7 +112,9 @@ def read_labelcloud(path: Path) -> Boxes:
             np.cos((np.pi / 180 if form == "centroid_abs" else 1) * np.r_[turn.x, turn.y]).prod()
         )
     _count_tilts(path, ups)
-    return named_boxes(np.reshape(rows, (-1, 7)), [clean_name(box.name) for box in boxes], None)
+    return named_boxes(
+        path, np.reshape(rows, (-1, 7)), [clean_name(box.name) for box in boxes], None
+    )
 
 
 def _labelcloud_rows(path: Path, transformed: bool) -> Boxes:
@@ -131,7 +132,7 @@ def _labelcloud_rows(path: Path, transformed: bool) -> Boxes:
         centres = transform_points(lidar_from_cam, centres) + sizes[:, :1] * [0, 0, 0.5]
         yaws = wrap_angle(np.pi / 2 - yaws)  # labelCloud's own, a half-turn from KITTI's
     names = [name for name, boxed in zip(rows.types, rows.boxed, strict=True) if boxed]
-    return named_boxes(np.column_stack([centres, sizes[:, ::-1], yaws]), names, None)
+    return named_boxes(path, np.column_stack([centres, sizes[:, ::-1], yaws]), names, None)
 
 
 def _yaws(path: Path, turns: Array) -> Array:

@@ -34,6 +34,8 @@ def read_calibration(path: Path, lidar: bool = True, lens: bool = True) -> tuple
             matrix[:3, : _COLUMNS[key]] = np.reshape(numbers(fields), (3, -1))
             if key == "P2" and not matrix[:3].any():  # a dataset that has no camera
                 matrix = np.eye(4)
+            if key == "P2" and not _is_lens(matrix) and _is_lens(matrix[:3].reshape(4, 3).T):
+                raise ValueError("P2 is written by columns; write it by rows")
             if abs(np.linalg.det(matrix)) < 1e-6:
                 raise ValueError(f"{key} cannot be inverted")
             if not np.array_equal(found.setdefault(key, matrix), matrix):
@@ -47,6 +49,10 @@ def read_calibration(path: Path, lidar: bool = True, lens: bool = True) -> tuple
     for key in _COLUMNS:
         require(key in found, f"{path}: there is no {key} row")
     return found["P2"][:3], found["R0_rect"] @ found["Tr_velo_to_cam"]
+
+
+def _is_lens(matrix: Array) -> bool:
+    return bool(np.allclose(matrix[2, :3], [0, 0, 1]) and matrix[0, 0] and matrix[1, 1])
 
 
 def calibration_text(camera: Camera) -> str:
