@@ -19,7 +19,7 @@ from boxwright.engine.recipe import load_recipe
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.centerpoint.voxels import Capacity
 from boxwright.models.layers import frozen
-from boxwright.models.norms import GroupNorm
+from boxwright.models.norms import GroupNorm, normed
 from boxwright.models.sparsedrive.layers import Mlp
 from boxwright.ops.corners import corner_errors
 from boxwright.ops.deformable import deform_conv
@@ -107,5 +107,8 @@ for dtype, channels, groups, levels in some(
     x, weight = typed(2, channels, 9, 7), typed(4, channels, 3, 3)
     deform_conv(x, typed(2, 18, 9, 7), typed(2, 9, 9, 7), weight).sum().backward()
     GroupNorm(channels).to("meta")(x).sum().backward()
+    for norm in some(GroupNorm, torch.nn.BatchNorm2d):
+        for options in some({"bias": empty(channels)}, {"skip": x}):
+            normed(norm(channels).to("meta"), x, **options).sum().backward()
     with torch.no_grad():
         Mlp(3, channels, 2, 2).to("meta")(empty(900, 3), dtype)

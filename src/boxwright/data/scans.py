@@ -229,7 +229,8 @@ class Scans:
         headerless = [path for path in sample if is_bin(path)]
         columns = declared or (self._counted(headerless) if headerless else tuple(self._usual))
         form = ScanFormat(columns, bool(declared), declared_scale=self._description.intensity_scale)
-        scans, rings = [], False
+        scans: list[Fields] = []
+        rings = False
         for path in sample:
             try:
                 if is_bin(path):

@@ -77,7 +77,7 @@ class _Head(nn.Module):
         parts = coder.split(head.boxes.dense(shared).movedim(1, -1))
         if "axis" in parts:
             yaw = coder.yaw(parts)
-        parts["heading"] = torch.cat([yaw.sin(), yaw.cos()], -1)
+            parts["heading"] = torch.cat([yaw.sin(), yaw.cos()], -1)
         length, width, height = parts["size"].unbind(-1)
         maps = (
             parts["offset"],

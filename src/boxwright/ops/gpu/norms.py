@@ -172,15 +172,15 @@ def scale_pulls(upstream: Tensor, *others: Any) -> None:
 @triton.jit
 def _group_sums(
     sums: Value, count: Value, rows: Value, blocks: Value, channels: Value,
-    WIDTH: tl.constexpr, TILE: tl.constexpr,
+    WIDTH: tl.constexpr, TALL: tl.constexpr, WIDE: tl.constexpr,
 ) -> Value:  # fmt: skip
     """This program's group: its channels, which of them exist, both their sums, and the rows."""
-    lane = tl.arange(0, TILE[1])
+    lane = tl.arange(0, WIDE)
     k, exists = tl.program_id(0) * WIDTH + lane, lane < WIDTH
-    first = tl.zeros([TILE[0], TILE[1]], sums.dtype.element_ty)
+    first = tl.zeros([TALL, WIDE], sums.dtype.element_ty)
     second = first
-    for start in range(0, blocks, TILE[0]):
-        block = start + tl.arange(0, TILE[0])[:, None]
+    for start in range(0, blocks, TALL):
+        block = start + tl.arange(0, TALL)[:, None]
         place = (tl.program_id(1) * blocks + block) * 2 * channels + k[None, :]
         first += tl.load(sums + place, (block < blocks) & exists[None, :], 0.0)
         second += tl.load(sums + place + channels, (block < blocks) & exists[None, :], 0.0)
@@ -197,9 +197,11 @@ _UNSPECIALISED = ["rows", "blocks", "channels"]
 def _standardise(
     sums: Value, count: Value, rows: Value, weight: Value, bias: Value, offset: Value,
     running_mean: Value, running_var: Value, momentum: Value, eps: Value, affine: Value,
-    blocks: Value, channels: Value, WIDTH: tl.constexpr, TILE: tl.constexpr,
+    blocks: Value, channels: Value, WIDTH: tl.constexpr, TALL: tl.constexpr, WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
-    k, exists, total, squares, n = _group_sums(sums, count, rows, blocks, channels, WIDTH, TILE)
+    k, exists, total, squares, n = _group_sums(
+        sums, count, rows, blocks, channels, WIDTH, TALL, WIDE
+    )
     own_mean = total / n
     own_variance = squares / n - own_mean * own_mean
     centring = tl.zeros_like(own_mean)
@@ -227,9 +229,11 @@ def _standardise(
 @triton.jit(do_not_specialize=_UNSPECIALISED, do_not_specialize_on_alignment=["count"])
 def _standardise_gradient(
     sums: Value, count: Value, rows: Value, affine: Value, line: Value, by_own: Value,
-    blocks: Value, channels: Value, WIDTH: tl.constexpr, TILE: tl.constexpr,
+    blocks: Value, channels: Value, WIDTH: tl.constexpr, TALL: tl.constexpr, WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
-    k, exists, pulls, moments, n = _group_sums(sums, count, rows, blocks, channels, WIDTH, TILE)
+    k, exists, pulls, moments, n = _group_sums(
+        sums, count, rows, blocks, channels, WIDTH, TALL, WIDE
+    )
     scale, inverse = _by_channel(affine, 0, 5, k, channels), _by_channel(affine, 2, 5, k, channels)
     centring, apart = _by_channel(affine, 3, 5, k, channels), _by_channel(affine, 4, 5, k, channels)
     # Through the statistics, each value's gradient gains a straight line in x + centring.
@@ -248,7 +252,7 @@ def _grouping(sums: Tensor, groups: int) -> tuple[tuple[int, int], tuple[Any, ..
     """The launch grid, and the arguments that both kernels end with."""
     frames, blocks, _, channels = sums.shape
     wide = triton.next_power_of_2(channels // groups)
-    return (groups, frames), (blocks, channels, channels // groups, (max(1, 512 // wide), wide))
+    return (groups, frames), (blocks, channels, channels // groups, max(1, 512 // wide), wide)
 
 
 def standardise(sums: Tensor, groups: int, *others: Any) -> None:
