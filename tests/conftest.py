@@ -9,6 +9,8 @@ from pathlib import Path
 # it is first imported, and its cache does not tell checked code from the rest.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache/numba")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # the workers already fill the cores
 
 import numpy as np
 import pytest

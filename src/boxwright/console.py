@@ -5,9 +5,7 @@ import sys
 import time
 from collections.abc import Generator, Iterable
 from contextlib import suppress
-from typing import NoReturn, TypeVar
-
-T = TypeVar("T")
+from typing import NoReturn
 
 quiet = False  # in all but the first of several processes
 GRACE = 2  # seconds, in which the launcher or the first process may name a failure's cause
@@ -48,9 +46,9 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def progress(
+def progress[T](
     items: Iterable[T], description: str, total: int | None = None, done: int = 0
-) -> Generator[T, None, None]:
+) -> Generator[T]:
     """Iterate under a progress bar, which is drawn only on a terminal."""
     if quiet or not sys.stderr.isatty():
         yield from items

@@ -12,15 +12,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from boxwright import limits
 from boxwright.errors import InputError, require
-
-K = TypeVar("K")
-T = TypeVar("T")
 
 _PART = 8192  # bytes
 
@@ -63,7 +59,7 @@ def uncommented(line: str) -> str:
     return line
 
 
-def read_toml(path: Path, kind: type[T]) -> T:
+def read_toml[T](path: Path, kind: type[T]) -> T:
     try:
         return msgspec.toml.decode(read_text(path), type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -83,7 +79,7 @@ def explain(error: Exception) -> str:
     return str(error).replace("got `null`", "got NaN, Infinity or null").replace("`$", "`")
 
 
-def read_json(path: Path, kind: type[T]) -> T:
+def read_json[T](path: Path, kind: type[T]) -> T:
     """The file's contents, checked against `kind`. NaN and Infinity are read as null."""
     text = map_file(path)
     if json.detect_encoding(bytes(text[:4])) == "utf-8-sig":
@@ -103,7 +99,7 @@ def read_json(path: Path, kind: type[T]) -> T:
         raise InputError(f"{path}: not UTF-8 JSON, or cut off ({error})") from None
 
 
-def read_ahead(read: Callable[[K], T], keys: Iterable[K], threads: int) -> Iterator[T]:
+def read_ahead[K, T](read: Callable[[K], T], keys: Iterable[K], threads: int) -> Iterator[T]:
     """`map(read, keys)`, with threads that stay a bounded way ahead of the consumer."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[T]] = deque()

@@ -7,7 +7,7 @@ job are judged together. Outside one, a notable share is said once for the proce
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, SupportsInt
 
 from boxwright.console import note
 from boxwright.errors import require
@@ -92,12 +92,16 @@ _said: set[Reason] = set()
 
 
 def record(
-    reason: Reason, source: object, left_out: int, total: int, names: Iterable[str] = ()
+    reason: Reason,
+    source: object,
+    left_out: SupportsInt,
+    total: SupportsInt,
+    names: Iterable[str] = (),
 ) -> None:
     """Of `total` things in `source`, so many were left out. A source that is read again counts
     once. `names` say what they were; without them, the source is the example.
     """
-    examples = (sorted(set(names)) or [str(source)]) if left_out else []
+    examples = (sorted(set(names)) or [str(source)]) if int(left_out) else []
     omission = Omission(reason, int(left_out), int(total), examples)
     if _open:
         _open[-1]._entries[reason, str(source)] = omission

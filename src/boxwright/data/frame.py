@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from boxwright.errors import require
 from boxwright.geometry import Array, Boxes, Camera, as_array, as_pose
 
 # Takes `sweeps`, `drop_near` and the fields. It is pickled with its frame, so it holds little.
-Reader: TypeAlias = Callable[[int, bool, tuple[str, ...]], Array]
+type Reader = Callable[[int, bool, tuple[str, ...]], Array]
 
 
 _USUAL_SWEEPS = 10

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from boxwright.console import note
 from boxwright.data.dataset import Dataset
@@ -10,15 +10,13 @@ from boxwright.errors import require
 from boxwright.files import checksum, some_checksums
 from boxwright.outputs import Origin, recorded
 
-D = TypeVar("D", bound=Dataset)
-
 
 class Provenance(NamedTuple):
     origin: Origin | None  # None for results that have no record
     trained_on: frozenset[str]  # ids
 
 
-def traced(dataset: D, results: Path) -> tuple[D, Provenance]:
+def traced[D: Dataset](dataset: D, results: Path) -> tuple[D, Provenance]:
     """The frames that the results are for, and what is known of them. Stale ones get a note."""
     entries = recorded(results)
     if held_out := next((e.origin.held_out for e in entries[::-1] if e.origin.held_out), ()):
@@ -44,7 +42,7 @@ def traced(dataset: D, results: Path) -> tuple[D, Provenance]:
     return dataset, Provenance(origins[-1] if origins else None, frozenset(trained_on))
 
 
-def as_trained(dataset: D, held_out: Sequence[str]) -> D:
+def as_trained[D: Dataset](dataset: D, held_out: Sequence[str]) -> D:
     """With the validation split that training chose, which frames added since would have moved."""
     earlier = dataset.holding_out(held_out)
     if earlier.ids != dataset.ids:

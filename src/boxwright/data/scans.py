@@ -188,7 +188,7 @@ def stacked(named: Fields, fields: Sequence[str], source: object) -> Array:
 def finite(points: Array, source: object) -> Array:
     placed = whole = len(points)
     if not (good := np.isfinite(points)).all():
-        placed, whole = good[:, :3].all(axis=1).sum(), good.all(axis=1).sum()
+        placed, whole = int(good[:, :3].all(axis=1).sum()), int(good.all(axis=1).sum())
     record(_NO_POSITION, source, len(points) - placed, len(points))
     record(_NOT_FINITE, source, placed - whole, placed)
     return points if whole == len(points) else points[good.all(axis=1)]

@@ -1,6 +1,7 @@
 """What every detector's training batches have in common."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from functools import lru_cache
@@ -84,12 +85,15 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
         except (InputError, OSError) as error:
             return error  # raised in a worker, it would reach the user wrapped in a traceback
 
-    def stream(self, start: int, workers: int, pin: bool) -> Generator[Batch, None, None]:
+    def stream(self, start: int, workers: int, pin: bool) -> Generator[Batch]:
         """The batches from step `start` to the end."""
         if workers:
             require_shared_memory()
         steps = range(start, len(self))
         options: Any = {"pin_memory": pin, "worker_init_fn": leave_stops_to_parent}
+        if workers and sys.platform == "linux":
+            # A fork shares the index and the object bank, and need not import PyTorch again.
+            options["multiprocessing_context"] = "fork"
         for batch in DataLoader(self, None, sampler=steps, num_workers=workers, **options):
             if isinstance(batch, Exception):
                 raise batch

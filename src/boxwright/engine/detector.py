@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -20,9 +19,6 @@ from boxwright.errors import require
 from boxwright.files import read_ahead
 from boxwright.geometry import Array, Boxes
 from boxwright.tracking import Tracker
-
-M = TypeVar("M", bound=nn.Module)
-T = TypeVar("T")
 
 _READERS = 8  # threads, to keep up with a GPU
 
@@ -57,7 +53,7 @@ class Detector(ABC):
     def check(self, dataset: Dataset, index: int) -> None:
         """Raise now if a file that this frame needs is missing."""
 
-    def _use(self, model: M | Exported, network: Callable[[M], nn.Module]) -> None:
+    def _use[M: nn.Module](self, model: M | Exported, network: Callable[[M], nn.Module]) -> None:
         if isinstance(model, Exported):
             self.run, self.runtime, self.device = model.run, model.runtime, torch.device("cpu")
             return
@@ -87,7 +83,7 @@ class Detector(ABC):
                 boxes = tracker.update(boxes, *pose)
             yield boxes
 
-    def _read(self, dataset: Dataset, read: Callable[[Frame], T]) -> Iterator[tuple[Frame, T]]:
+    def _read[T](self, dataset: Dataset, read: Callable[[Frame], T]) -> Iterator[tuple[Frame, T]]:
         """Each frame with what `read` makes of it, a few frames ahead of the caller."""
 
         require(isinstance(dataset, Dataset), "detect_all takes a dataset; for frames, call detect")

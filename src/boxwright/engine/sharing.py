@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from boxwright.data import Dataset
 from boxwright.engine.detector import Detector
 from boxwright.engine.world import World
 from boxwright.geometry import Boxes
-
-T = TypeVar("T")
 
 
 def detect_shared(
@@ -38,6 +35,6 @@ def detect_shared(
     return shared(found, world)
 
 
-def shared(own: Iterable[T], world: World) -> Iterable[T]:
+def shared[T](own: Iterable[T], world: World) -> Iterable[T]:
     """All processes' results in their order, in the first one."""
     return own if world.size == 1 else chain.from_iterable(world.gather(list(own)))

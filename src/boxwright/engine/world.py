@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
@@ -16,8 +16,6 @@ from torch import distributed
 from boxwright import console
 from boxwright.engine.devices import named_device, pick_device
 from boxwright.errors import InputError, require
-
-T = TypeVar("T")
 
 _PATIENCE = timedelta(hours=6)  # for another's work, such as indexing a dataset or scoring it
 _SILENCE = timedelta(minutes=10)  # after which a process counts as lost
@@ -34,14 +32,14 @@ class World:
         """Only the first process writes, files or messages."""
         return self.rank == 0
 
-    def broadcast(self, make: Callable[[], T]) -> T:
+    def broadcast[T](self, make: Callable[[], T]) -> T:
         """What `make` gives in the first process, which alone calls it."""
         made: list[Any] = [make() if self.is_main else None]
         if self.size > 1:
             distributed.broadcast_object_list(made, 0, self._hosts)
         return made[0]
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every process's value, in the first one. The others get none."""
         if self.size == 1:
             return [value]

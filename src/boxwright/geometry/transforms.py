@@ -1,13 +1,13 @@
 """Transforms are plain matrices, named destination first: `cam_from_lidar`."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxwright.errors import InputError, require
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 def as_array(values: Any, name: str) -> Array:

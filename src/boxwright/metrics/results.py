@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from boxwright.metrics.matching import Comparison
 from boxwright.metrics.nuscenes_filter import counted
 from boxwright.omissions import Ledger, Reason, record
 
-Scores: TypeAlias = (
+type Scores = (
     kitti.KittiScores
     | nuscenes_detection.DetectionScores
     | nuscenes_tracking.TrackingScores

@@ -1,7 +1,6 @@
 """Layers that keep float32 weights and compute in the type of their input."""
 
 import copy
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +9,6 @@ from torch.nn import functional
 from boxwright.models.norms import normed
 from boxwright.ops import dispatch, norms
 from boxwright.ops.dispatch import exportable
-
-M = TypeVar("M", bound=nn.Module)
 
 
 class ConvNorm(nn.Module):
@@ -83,7 +80,7 @@ class LayerNorm(nn.LayerNorm):
         self.to(dtype)
 
 
-def frozen(model: M, dtype: torch.dtype) -> M:
+def frozen[M: nn.Module](model: M, dtype: torch.dtype) -> M:
     """A copy of the model for inference alone, in which each layer that can has done `fold`."""
     model = copy.deepcopy(model).eval().requires_grad_(False)
     for module in list(model.modules()):

@@ -5,12 +5,12 @@ predicted heading, size or position, and the label's other two. A box is a camer
 is (δz, δu, δv, δl, δh, δw, sin, cos); `models/smoke/coder.py` explains both.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as xp
 from numba.extending import register_jitable
 
-Real: TypeAlias = Any  # a scalar or a tile, or a tuple of them
+type Real = Any  # a scalar or a tile, or a tuple of them
 
 
 @register_jitable

@@ -5,21 +5,19 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import wraps
 from types import FunctionType, ModuleType
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
 from boxwright.errors import InputError
 from boxwright.ops import cpu
 
-Data: TypeAlias = Any  # a NumPy array or a PyTorch tensor, on any device
-P = ParamSpec("P")
-R = TypeVar("R")
+type Data = Any  # a NumPy array or a PyTorch tensor, on any device
 
 STAND_INS: ContextVar[Mapping[str, Callable[..., Any]] | None] = ContextVar("ops", default=None)
 
 
-def exportable(operation: Callable[P, R]) -> Callable[P, R]:
+def exportable[**P, R](operation: Callable[P, R]) -> Callable[P, R]:
     """During an export, any function of this name in `ops.portable` runs instead."""
 
     @wraps(operation)

@@ -7,13 +7,13 @@ and compiles the same source on tiles.
 A box is the tuple (x, y, z, length, width, height, cos yaw, sin yaw).
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as xp
 from numba.extending import register_jitable
 
-Real: TypeAlias = Any  # a scalar or a tile
-Box: TypeAlias = Any
+type Real = Any  # a scalar or a tile
+type Box = Any
 
 
 @register_jitable

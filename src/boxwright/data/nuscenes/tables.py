@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import chain, repeat
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
@@ -113,14 +113,12 @@ KINDS = (
     *(Sensor, Pose, Calibration, Capture, Annotation),
 )
 
-R = TypeVar("R", bound=Row)
-
 
 def table_path(folder: Path, kind: type[Row]) -> Path:
     return folder / f"{kind.table}.json"
 
 
-def read_batches(folder: Path, kind: type[R]) -> Iterator[list[R]]:
+def read_batches[R: Row](folder: Path, kind: type[R]) -> Iterator[list[R]]:
     """The table's rows in at least one batch. Trainval's would not fit in 4 GB at once."""
     path, start, done = table_path(folder, kind), 0, 0
     text, listed = map_file(path), list[kind]  # type: ignore[valid-type]
@@ -140,7 +138,7 @@ def read_batches(folder: Path, kind: type[R]) -> Iterator[list[R]]:
     yield read_json(path, listed)[done:]
 
 
-class Table(Generic[R]):
+class Table[R: Row]:
     """Rows that other tables refer to by token."""
 
     def __init__(self, folder: Path, kind: type[R], rows: list[R] | None = None) -> None:

@@ -1,7 +1,5 @@
 """The small networks inside the head. Anchors stay float32; features have the head's own type."""
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,8 +7,6 @@ from torch.nn import functional
 from boxwright.models.layers import LayerNorm, Linear
 from boxwright.models.sparsedrive.anchors import ray, turned
 from boxwright.ops.dense import dense
-
-M = TypeVar("M", bound=nn.Module)
 
 _CLASS_BIAS = -4.595  # a probability of 0.01
 _NEAR = 10.0  # metres: polar corrections grow in proportion to the range beyond about this
@@ -38,7 +34,7 @@ class Mlp(nn.Sequential):
         return x
 
 
-def xavier(module: M) -> M:
+def xavier[M: nn.Module](module: M) -> M:
     for parameter in module.parameters():
         if parameter.ndim > 1:
             nn.init.xavier_uniform_(parameter)

@@ -10,7 +10,7 @@ from boxwright.ops import corner_formulas, formulas
 from boxwright.ops.dispatch import formulas_for
 
 # Triton looks up the names in a kernel's annotations, and allows only what is its own.
-Value: TypeAlias = tl.tensor
+Value: TypeAlias = tl.tensor  # noqa: UP040
 
 _scope: dict[str, Any] = {"__name__": __name__, "xp": tl, "Real": Value, "Box": Value}
 _scope = formulas_for(corner_formulas, formulas_for(formulas, _scope, triton.jit), triton.jit)
