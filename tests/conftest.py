@@ -45,8 +45,10 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def interpreter_loops():
-    """Triton 3.6's interpreter cannot take a loop's bound from a kernel under NumPy 2.4."""
+def interpreter_repairs():
+    """Triton 3.6's interpreter cannot take a loop's bound from a kernel under NumPy 2.4. Any
+    version's spreads a comparison of scalars in their type, which 3.9 then refuses as a mask.
+    """
     if importlib.util.find_spec("triton"):
         from triton.runtime import interpreter
 
@@ -56,7 +58,15 @@ def interpreter_loops():
             patch_tensor(tensor, scope)
             scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
+        splat = interpreter.InterpreterBuilder.create_splat
+
+        def keeping_booleans(builder, kind, scalar):
+            if scalar.data.dtype == bool:
+                scalar = interpreter.TensorHandle(scalar.data, interpreter.tl.int1)
+            return splat(builder, kind, scalar)
+
         interpreter._patch_lang_tensor = with_index
+        interpreter.InterpreterBuilder.create_splat = keeping_booleans
 
 
 @pytest.fixture(

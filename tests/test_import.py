@@ -2,7 +2,9 @@
 
 import collections
 import io
+import pickle
 import tarfile
+import zipfile
 from pathlib import Path
 
 import foreign
@@ -147,13 +149,19 @@ def test_files_that_are_not_checkpoints(pillars, tmp_path):
         with tarfile.open(path, "w") as tar:
             tar.add(__file__, "storages")
 
+    def scripted():
+        """Such a file is known by this record. PyTorch no longer writes them."""
+        torch.save({}, path)
+        with zipfile.ZipFile(path, "a") as file:
+            file.writestr(f"{path.stem}/constants.pkl", pickle.dumps(()))
+
     for write, message in (
         (lambda: cut(True), "cut off"),
         (lambda: cut(False), "cut off"),
         (lambda: path.write_text("<html>Quota exceeded</html>"), "not a PyTorch checkpoint"),
         (lambda: path.write_bytes(b""), "not a PyTorch checkpoint"),
         (archive, "unpack it first"),
-        (lambda: torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save(path), "TorchScript"),
+        (scripted, "TorchScript"),
         (lambda: torch.save(torch.nn.Linear(1, 1), path), "holds no weights"),
         (lambda: torch.save({"fc.weight": torch.ones(1)}, path), r"\(fc\) are none of these"),
     ):

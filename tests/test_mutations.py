@@ -102,7 +102,7 @@ def folder(root, streets):
         "labels/b.txt": tracked.format("", ""),
         "found/b.txt": tracked.format(",score", ",0.5"),
         "frames.txt": "id timestamp x y z qw qx qy qz\na 0 0 0 0 1 0 0 0\nb 1 5 0 0 1 0 0 0",
-        "dataset.toml": 'columns = ["x", "y", "z", "intensity"]\nintensity_scale=1\nframe_rate=2',
+        "dataset.toml": 'columns = ["x", "y", "z", "intensity"]\nintensity_scale=1\nframe_rate=1',
         "calib/camera/front.json": json.dumps(lens),
         "ImageSets/val.txt": "a\nb\n",
     }
