@@ -12,15 +12,15 @@ from torch.nn import functional
 
 import boxwright as bw
 from benchmarks import workloads
-from boxwright.data.images import Framing
-from boxwright.engine.batches import padded_boxes
-from boxwright.engine.camera_inputs import framed, standardising
+from boxwright.data.augment.images import Framing
+from boxwright.engine.training.batches import padded_boxes
+from boxwright.detectors.images import framed, standardising
 from boxwright.engine.devices import pick_dtype
-from boxwright.engine.multiview_detector import MultiViewDetector
-from boxwright.engine.objectives import MultiViewObjective
+from boxwright.detectors.sparsedrive.detector import MultiViewDetector
+from boxwright.engine.training.objective import MultiViewObjective
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.replay import Replayed
-from boxwright.engine.step import TrainStep
+from boxwright.engine.graphs.replay import Replayed
+from boxwright.engine.training.step import TrainStep
 from boxwright.models.sparsedrive import DeformableAggregation, SetLoss, encode
 from boxwright.models.sparsedrive.aggregation import key_points, project
 from boxwright.models.sparsedrive.model import SparseDrive

@@ -8,12 +8,12 @@ import boxwright as bw
 from benchmarks import cameras, files, growth, mono, peers, plain, voxels, workloads
 from benchmarks.workloads import NETWORKS
 from boxwright.engine.devices import pick_dtype
-from boxwright.engine.lidar_detector import LidarDetector
-from boxwright.engine.objectives import Objective
-from boxwright.engine.point_batches import collate
+from boxwright.detectors.centerpoint.detector import LidarDetector
+from boxwright.engine.training.objective import Objective
+from boxwright.detectors.centerpoint.batches import collate
 from boxwright.engine.recipe import TrainConfig
-from boxwright.engine.replay import Replayed
-from boxwright.engine.step import TrainStep
+from boxwright.engine.graphs.replay import Replayed
+from boxwright.engine.training.step import TrainStep
 from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.decoder import Decoder
 from boxwright.models.centerpoint.loss import Criterion

@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.measure import resident_mib
 from boxwright import cli
-from boxwright.engine.loop import Loop
+from boxwright.engine.training.loop import Loop
 
 MARKS, BARE = (200, 500, 1000, 1500, 2000), 100
 

@@ -11,9 +11,9 @@ from benchmarks import footprints, voxels, workloads
 from benchmarks.cases import CASES
 from benchmarks.targets import TARGETS
 from benchmarks.tracing import GPU, Trace
-from boxwright.engine.point_batches import capacity_inputs
+from boxwright.detectors.centerpoint.batches import capacity_inputs
 from boxwright.engine.recipe import built_in_recipes
-from boxwright.models.centerpoint.voxels import WINDOWS, rows_needed
+from boxwright.models.lidar.voxels import WINDOWS, rows_needed
 
 GIB = 2**30
 MOST_GROWTH = 1.25  # peak memory over growing shapes, as a multiple of one step's

@@ -14,8 +14,8 @@ from tempfile import mkdtemp
 import boxwright as bw
 from benchmarks import nuscenes_files, workloads
 from benchmarks.workloads import Unavailable
-from boxwright.data.nuscenes.results import read_submission
-from boxwright.engine.point_batches import PointBatches
+from boxwright.layouts.nuscenes.submission import read_submission
+from boxwright.detectors.centerpoint.batches import PointBatches
 from boxwright.engine.recipe import load_recipe
 
 BOXWRIGHT = [sys.executable, "-m", "boxwright"]

@@ -9,10 +9,10 @@ from benchmarks import workloads
 from benchmarks.tracing import GPU, Trace
 from boxwright.engine.devices import pick_dtype
 from boxwright.engine.methods import empty_model, objective_for
-from boxwright.engine.point_batches import capacity_inputs, point_bucket
+from boxwright.detectors.centerpoint.batches import capacity_inputs, point_bucket
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.step import TrainStep
-from boxwright.models.centerpoint.voxels import rows_needed
+from boxwright.engine.training.step import TrainStep
+from boxwright.models.lidar.voxels import rows_needed
 
 GROWTH = 0.7, 0.8, 0.9, 1.0  # of the largest batch's points, voxels and labels
 _MARGIN = 1.25  # over the points and voxels of the scans at hand, for pasting and denser scenes

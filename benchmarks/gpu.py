@@ -18,11 +18,11 @@ from benchmarks import workloads
 from benchmarks.measure import in_fresh_process, measure
 from benchmarks.targets import TARGETS
 from boxwright.engine.devices import describe, pick_device
-from boxwright.engine.loop import Loop
-from boxwright.engine.model_file import load
-from boxwright.engine.predict import Prediction
+from boxwright.engine.training.loop import Loop
+from boxwright.detectors.model_file import load
+from boxwright.engine.inference.predict import Prediction
 from boxwright.engine.recipe import built_in_recipes, load_recipe
-from boxwright.engine.trainer import train
+from boxwright.detectors.trainer import train
 from boxwright.errors import InputError
 from boxwright.metrics import read_results
 

@@ -10,13 +10,13 @@ import numpy as np
 import boxwright as bw
 from benchmarks import workloads
 from benchmarks.files import BOXWRIGHT, Command, made
-from boxwright.data.clouds import FIELDS
+from boxwright.data.io.clouds import FIELDS
 from boxwright.engine.devices import pick_dtype
-from boxwright.engine.lidar_detector import LidarDetector
+from boxwright.detectors.centerpoint.detector import LidarDetector
 from boxwright.engine.methods import empty_model, objective_for
-from boxwright.engine.point_batches import collate
+from boxwright.detectors.centerpoint.batches import collate
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.step import TrainStep
+from boxwright.engine.training.step import TrainStep
 
 RECIPES = {"kitti": "centerpoint-kitti-small", "nuscenes": "centerpoint-nuscenes-small"}
 

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from boxwright.engine.camera_inputs import standardising
+from boxwright.detectors.images import standardising
 from boxwright.engine.devices import pick_dtype
-from boxwright.engine.mono_detector import MonoDetector
-from boxwright.engine.objectives import MonoObjective
+from boxwright.detectors.smoke.detector import MonoDetector
+from boxwright.engine.training.objective import MonoObjective
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.replay import Replayed
-from boxwright.engine.step import TrainStep
-from boxwright.models import images as backbones
+from boxwright.engine.graphs.replay import Replayed
+from boxwright.engine.training.step import TrainStep
+from boxwright.models.image import backbone as backbones
 from boxwright.models.norms import GroupNorm
 from boxwright.models.smoke import network
 from boxwright.models.smoke.decoder import pick

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from benchmarks.workloads import real
-from boxwright.data.nuscenes.official import SPLITS
+from boxwright.layouts.nuscenes.official import SPLITS
 
 _SHARED = ("attribute", "category", "log", "map", "sensor", "visibility")
 _REPEATED = ("scene", "sample", "sample_data", "ego_pose", "calibrated_sensor", "instance")

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 import boxwright as bw
-from boxwright.data.simulator.nuscenes import simulate_nuscenes
+from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.run_folder import RunFolder
-from boxwright.engine.trainer import train
+from boxwright.engine.training.run_folder import RunFolder
+from boxwright.detectors.trainer import train
 from boxwright.metrics import score
 
 BASELINE = ["model.double_angle=false", "train.epochs=8"]

@@ -10,12 +10,12 @@ from torch import nn
 
 import boxwright as bw
 from benchmarks import workloads
-from boxwright.engine.lidar_detector import LidarDetector
-from boxwright.engine.point_batches import capacity_inputs, capacity_of, point_bucket
+from boxwright.detectors.centerpoint.detector import LidarDetector
+from boxwright.detectors.centerpoint.batches import capacity_inputs, capacity_of, point_bucket
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.replay import Replayed
+from boxwright.engine.graphs.replay import Replayed
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.centerpoint.voxels import WINDOWS, VoxelBackbone, rows_needed
+from boxwright.models.lidar.voxels import WINDOWS, VoxelBackbone, rows_needed
 from boxwright.models.layers import frozen
 
 CONFIG = load_recipe("centerpoint-nuscenes-voxel").model

@@ -17,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 from boxwright import ops
 from boxwright.engine.recipe import load_recipe
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.centerpoint.voxels import Capacity
+from boxwright.models.lidar.voxels import Capacity
 from boxwright.models.layers import frozen
 from boxwright.models.norms import GroupNorm, normed
 from boxwright.models.sparsedrive.layers import Mlp

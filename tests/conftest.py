@@ -19,10 +19,10 @@ from support import TINY, Tables
 
 from boxwright import omissions
 from boxwright.cli import main
-from boxwright.data.simulator.kitti import simulate_kitti
-from boxwright.data.simulator.nuscenes import simulate_nuscenes
+from boxwright.layouts.kitti.simulated import simulate_kitti
+from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.trainer import train
+from boxwright.detectors.trainer import train
 from boxwright.ops import dispatch
 
 ROOT = Path(__file__).parents[1]

@@ -9,9 +9,9 @@ from support import TINY, TINY_CAMERA, TINY_MONO
 
 from boxwright.engine.methods import batches_for, objective_for, starting_model
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.splits import training_split
-from boxwright.engine.step import TrainStep
-from boxwright.engine.world import ALONE, joined
+from boxwright.engine.training.splits import training_split
+from boxwright.engine.training.step import TrainStep
+from boxwright.engine.distributed.world import ALONE, joined
 from boxwright.ops import assign
 
 SYNCED = "train.sync_norms=true"

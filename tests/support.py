@@ -12,12 +12,12 @@ from shapely import affinity
 from torch import nn
 
 import boxwright as bw
-from boxwright.data.description import Description
-from boxwright.data.scans import Scans
-from boxwright.engine.camera_inputs import standardising
+from boxwright.data.io.description import Description
+from boxwright.data.io.scans import Scans
+from boxwright.detectors.images import standardising
 from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.methods import empty_model
-from boxwright.engine.model_file import write_model
+from boxwright.detectors.model_file import write_model
 from boxwright.engine.recipe import load_recipe
 from boxwright.geometry import rotation_z
 from boxwright.models.centerpoint.config import (

@@ -9,7 +9,7 @@ from PIL import Image
 from support import SETTINGS, labels_as_results, yard
 
 import boxwright as bw
-from boxwright.data.kitti.rows import OUTLINE, read_labels
+from boxwright.layouts.kitti.rows import OUTLINE, read_labels
 from boxwright.omissions import Ledger, Reason, accounted, record
 
 LOST = Reason("lost", "keys are lost", "Look.", notable=0.1, fatal=0.9)

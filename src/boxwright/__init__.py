@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from boxwright import losses, ops
     from boxwright.data import Frame, open_dataset
-    from boxwright.engine.detector import Detector
-    from boxwright.engine.model_file import load
+    from boxwright.engine.inference.detector import Detector
+    from boxwright.detectors.model_file import load
     from boxwright.errors import InputError
     from boxwright.geometry import Boxes, Camera
     from boxwright.tracking import Tracker

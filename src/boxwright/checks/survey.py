@@ -14,7 +14,7 @@ from boxwright.checks.findings import ALL, Finding, some
 from boxwright.checks.readings import convention_findings, lone_findings, point_counts
 from boxwright.console import progress
 from boxwright.data import Dataset, Frame, open_dataset, open_everything
-from boxwright.data.intensity import MixedScalesError
+from boxwright.data.io.intensity import MixedScalesError
 from boxwright.data.listed import ListedDataset
 from boxwright.errors import InputError
 from boxwright.geometry import Array

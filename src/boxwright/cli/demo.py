@@ -79,11 +79,11 @@ def demo(
     """
     from boxwright.console import note
     from boxwright.data import layout_of, open_dataset
-    from boxwright.engine import trainer
+    from boxwright.detectors import trainer
     from boxwright.engine.devices import pick_device
-    from boxwright.engine.model_file import load
+    from boxwright.detectors.model_file import load
     from boxwright.engine.recipe import load_recipe
-    from boxwright.engine.run_folder import RunFolder
+    from boxwright.engine.training.run_folder import RunFolder
     from boxwright.errors import require
     from boxwright.outputs import Output
     from boxwright.report.pictures import save_camera_views, save_top_views

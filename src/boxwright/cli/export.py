@@ -22,7 +22,7 @@ def export(
     force: Force = False,
 ) -> None:
     """Write a model for ONNX Runtime, TensorRT or Autoware, and check it."""
-    from boxwright.engine.runtimes import ENGINE_SUFFIXES
+    from boxwright.engine.inference.runtimes import ENGINE_SUFFIXES
 
     for package in "onnx", "onnxruntime", "onnxscript":
         optional(package, "export")

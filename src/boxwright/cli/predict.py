@@ -49,11 +49,11 @@ def predict(
     import functools
 
     from boxwright.data import layout_of
-    from boxwright.data.sensors import IMAGE_SUFFIXES
-    from boxwright.engine.model_file import load, model_path
-    from boxwright.engine.predict import Prediction
-    from boxwright.engine.predict_image import predict_image
-    from boxwright.engine.world import joined
+    from boxwright.data.io.sensors import IMAGE_SUFFIXES
+    from boxwright.detectors.model_file import load, model_path
+    from boxwright.engine.inference.predict import Prediction
+    from boxwright.detectors.smoke.single_image import predict_image
+    from boxwright.engine.distributed.world import joined
     from boxwright.errors import require
 
     require(source.exists(), f"{source}: no such file or folder")

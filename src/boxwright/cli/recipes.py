@@ -31,7 +31,7 @@ def recipes(
 
 def chosen_recipe(name: str, changes: Sequence[str], data: Path | None) -> "Recipe":
     from boxwright.console import note
-    from boxwright.engine.auto import AUTO, auto_recipe
+    from boxwright.detectors.centerpoint.auto import AUTO, auto_recipe
     from boxwright.engine.recipe import load_recipe
 
     if name == AUTO and data:

@@ -22,8 +22,8 @@ def simulate(
 ) -> None:
     """Write a dataset of simulated streets."""
     from boxwright.data import layout_of
-    from boxwright.data.simulator.kitti import simulate_kitti
-    from boxwright.data.simulator.nuscenes import simulate_nuscenes
+    from boxwright.layouts.kitti.simulated import simulate_kitti
+    from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
     from boxwright.errors import require
 
     require(layout_of(out) in (None, layout), f"{out}: holds a dataset in another layout")

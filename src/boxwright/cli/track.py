@@ -17,7 +17,7 @@ def track(
     """Link detections into tracks, and write those in the dataset's format."""
     from boxwright.data import open_dataset
     from boxwright.omissions import accounted
-    from boxwright.tracking.submissions import track_file
+    from boxwright.jobs.track import track_file
 
     with accounted():
         dataset = open_dataset(data, split)

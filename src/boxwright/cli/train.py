@@ -30,7 +30,7 @@ def train(
     check: Annotated[bool, Option(help="Stop if a sample of the data has a fault.")] = True,
 ) -> None:
     """Train a model. The same command continues an interrupted run."""
-    from boxwright.engine.run_folder import RunFolder
+    from boxwright.engine.training.run_folder import RunFolder
 
     run, changes = RunFolder(out), list(changes or ())
     run.require_unfinished(force)  # before the second that importing PyTorch takes
@@ -41,10 +41,10 @@ def train(
             require(settings.kind == "centerpoint", "--first-stage is only for centerpoint")
             settings = chosen_recipe(recipe, [*changes, "model.second_stage.enabled=true"], data)
 
-    from boxwright.engine import trainer
-    from boxwright.engine.model_file import load
-    from boxwright.engine.splits import training_split
-    from boxwright.engine.world import joined
+    from boxwright.detectors import trainer
+    from boxwright.detectors.model_file import load
+    from boxwright.engine.training.splits import training_split
+    from boxwright.engine.distributed.world import joined
     from boxwright.metrics import Results, gathered
     from boxwright.report.page import report_page
     from boxwright.report.tables import table

@@ -4,10 +4,10 @@ from os import PathLike
 from pathlib import Path
 
 from boxwright.data.dataset import Dataset
-from boxwright.data.folder.dataset import FolderDataset
+from boxwright.layouts.folder.dataset import FolderDataset
 from boxwright.data.frame import Frame
-from boxwright.data.kitti.dataset import KittiDataset
-from boxwright.data.nuscenes.dataset import NuScenesDataset
+from boxwright.layouts.kitti.dataset import KittiDataset
+from boxwright.layouts.nuscenes.dataset import NuScenesDataset
 from boxwright.errors import InputError, require
 
 __all__ = ["Dataset", "Frame", "layout_of", "open_dataset", "open_everything"]

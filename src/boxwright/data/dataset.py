@@ -9,7 +9,7 @@ from typing import Any, Self, overload
 import numpy as np
 
 from boxwright.data.frame import Frame
-from boxwright.data.scans import Scans
+from boxwright.data.io.scans import Scans
 from boxwright.errors import require
 from boxwright.files import fingerprints
 from boxwright.geometry import Array, Boxes, chosen_rows

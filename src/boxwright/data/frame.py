@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from boxwright.data.clock import LATEST
-from boxwright.data.clouds import as_rows, by_name, usual_names
-from boxwright.data.intensity import Intensities
-from boxwright.data.scans import stacked
+from boxwright.data.io.clock import LATEST
+from boxwright.data.io.clouds import as_rows, by_name, usual_names
+from boxwright.data.io.intensity import Intensities
+from boxwright.data.io.scans import stacked
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes, Camera, as_array, as_pose
 

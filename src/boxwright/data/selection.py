@@ -8,7 +8,7 @@ from msgspec import Meta
 from msgspec.structs import force_setattr
 
 from boxwright.data import Dataset, Frame
-from boxwright.data.clips import ClipsConfig
+from boxwright.data.augment.clips import ClipsConfig
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes
 from boxwright.settings import Settings

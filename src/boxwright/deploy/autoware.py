@@ -14,18 +14,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxwright.data.clouds import FIELDS
+from boxwright.data.io.clouds import FIELDS
 from boxwright.deploy.graphs import to_onnx
 from boxwright.deploy.tensorrt import require_parsable
 from boxwright.engine.header import Header
-from boxwright.engine.model_file import model_path, read_model
-from boxwright.engine.runtimes import onnx_network
+from boxwright.detectors.model_file import model_path, read_model
+from boxwright.engine.inference.runtimes import onnx_network
 from boxwright.errors import InputError, require
 from boxwright.files import replacing
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.centerpoint.network import CenterHead
-from boxwright.models.centerpoint.pillars import PillarEncoder
+from boxwright.models.lidar.pillars import PillarEncoder
 from boxwright.models.layers import frozen
 
 ENCODER, HEAD = "pts_voxel_encoder", "pts_backbone_neck_head"

@@ -13,13 +13,13 @@ from boxwright.deploy.int8 import compared, quantised
 from boxwright.deploy.tensorrt import build_engine, require_parsable
 from boxwright.deploy.trials import example_inputs, require_same, trials
 from boxwright.engine.devices import describe
-from boxwright.engine.graphs import Step
+from boxwright.engine.graphs.graph import Step
 from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.methods import Model, network_for
-from boxwright.engine.model_file import model_path, read_model
-from boxwright.engine.networks import Exported
-from boxwright.engine.runtimes import engine_header, engine_network, onnx_network, tensorrt
-from boxwright.engine.splits import training_split
+from boxwright.detectors.model_file import model_path, read_model
+from boxwright.engine.inference.network import Exported
+from boxwright.engine.inference.runtimes import engine_header, engine_network, onnx_network, tensorrt
+from boxwright.engine.training.splits import training_split
 from boxwright.errors import InputError, require
 from boxwright.files import replacing
 from boxwright.models.centerpoint.model import CenterPoint

@@ -21,8 +21,8 @@ from boxwright.data import Dataset, open_dataset
 from boxwright.deploy.graphs import tidied
 from boxwright.engine.header import Header
 from boxwright.engine.methods import detector_for
-from boxwright.engine.networks import Exported
-from boxwright.engine.runtimes import onnx_network
+from boxwright.engine.inference.network import Exported
+from boxwright.engine.inference.runtimes import onnx_network
 from boxwright.geometry import Array, Boxes
 from boxwright.metrics import score
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from boxwright.engine.runtimes import MAX_ENGINE_POINTS, tensorrt
+from boxwright.engine.inference.runtimes import MAX_ENGINE_POINTS, tensorrt
 from boxwright.errors import require
 
 _MAX_TOP = 3839

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from boxwright.data import open_dataset
-from boxwright.data.simulator.kitti import simulate_kitti
-from boxwright.engine.graphs import Step
+from boxwright.layouts.kitti.simulated import simulate_kitti
+from boxwright.engine.graphs.graph import Step
 from boxwright.engine.header import Header
 from boxwright.engine.methods import Model
 from boxwright.errors import require

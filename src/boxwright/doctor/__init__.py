@@ -9,7 +9,7 @@ import torch
 
 from boxwright.console import first_line
 from boxwright.data import Dataset, open_dataset
-from boxwright.data.simulator.kitti import simulate_kitti
+from boxwright.layouts.kitti.simulated import simulate_kitti
 from boxwright.doctor import kernels, steps, system
 from boxwright.doctor.outcome import Outcome
 from boxwright.engine.devices import named_device, pick_device

@@ -12,8 +12,8 @@ from boxwright.engine import devices
 from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.methods import batches_for, detector_for, objective_for, starting_model
 from boxwright.engine.recipe import load_recipe
-from boxwright.engine.replay import Replayed, why_no_graphs
-from boxwright.engine.step import TrainStep
+from boxwright.engine.graphs.replay import Replayed, why_no_graphs
+from boxwright.engine.training.step import TrainStep
 
 _NO_PASTING, _NO_DOWNLOAD = "augment.paste={}", "model.backbone.pretrained=false"
 RECIPES = {

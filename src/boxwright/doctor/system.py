@@ -9,7 +9,7 @@ import torch
 from boxwright.console import usable_cores
 from boxwright.doctor.outcome import Outcome
 from boxwright.engine import devices
-from boxwright.engine.replay import why_no_graphs
+from boxwright.engine.graphs.replay import why_no_graphs
 from boxwright.errors import switch
 from boxwright.ops import probe
 

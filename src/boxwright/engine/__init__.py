@@ -1,1 +1,1 @@
-"""Recipes, training, prediction and model files. `recipe` can be imported without PyTorch."""
+"""Training and inference for any `Method`. Nothing here names a detector or a layout."""

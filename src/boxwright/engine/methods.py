@@ -7,25 +7,25 @@ import torch
 
 from boxwright.data import Dataset
 from boxwright.engine import devices
-from boxwright.engine.batches import Batches
-from boxwright.engine.clip_batches import ClipBatches
-from boxwright.engine.detector import Detector
+from boxwright.engine.training.batches import Batches
+from boxwright.detectors.sparsedrive.batches import ClipBatches
+from boxwright.engine.inference.detector import Detector
 from boxwright.engine.header import Header
-from boxwright.engine.lidar_detector import LidarDetector
-from boxwright.engine.mono_batches import MonoBatches, labels_in_view
-from boxwright.engine.mono_detector import MonoDetector
-from boxwright.engine.multiview_detector import MultiViewDetector
-from boxwright.engine.networks import Exported, LidarNetwork, MonoNetwork, MultiViewNetwork
-from boxwright.engine.objectives import (
+from boxwright.detectors.centerpoint.detector import LidarDetector
+from boxwright.detectors.smoke.batches import MonoBatches, labels_in_view
+from boxwright.detectors.smoke.detector import MonoDetector
+from boxwright.detectors.sparsedrive.detector import MultiViewDetector
+from boxwright.engine.inference.network import Exported, LidarNetwork, MonoNetwork, MultiViewNetwork
+from boxwright.engine.training.objective import (
     MonoObjective,
     MultiViewObjective,
     Objective,
     PointObjective,
     SecondStageObjective,
 )
-from boxwright.engine.point_batches import PointBatches
+from boxwright.detectors.centerpoint.batches import PointBatches
 from boxwright.engine.recipe import Precision, Recipe
-from boxwright.engine.world import ALONE, World
+from boxwright.engine.distributed.world import ALONE, World
 from boxwright.errors import require
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.model import CenterPoint

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from boxwright.data.augment import AugmentConfig
+from boxwright.data.augment.scene import AugmentConfig
 from boxwright.data.selection import DataConfig
 from boxwright.errors import InputError, require
 from boxwright.files import files_in, read_text

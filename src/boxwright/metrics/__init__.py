@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from boxwright.data import Dataset
 from boxwright.geometry import Boxes
-from boxwright.metrics.results import Results, Scores, gathered, read_results
+from boxwright.layouts.results import Results, Scores, gathered, read_results
 
 __all__ = ["Results", "Scores", "gathered", "read_results", "score"]
 

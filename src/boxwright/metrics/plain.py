@@ -9,7 +9,7 @@ from boxwright import ops
 from boxwright.geometry import Array, wrap_angle
 from boxwright.metrics.clear_mot import Tracks
 from boxwright.metrics.matching import Comparison, Pairs, greedy, ranked, tolerances
-from boxwright.metrics.nuscenes_tracking import TrackingScores, of_class, score_class, summarised
+from boxwright.layouts.nuscenes.tracking_scores import TrackingScores, of_class, score_class, summarised
 
 OVERLAPS, DISTANCES = (0.25, 0.5, 0.7), (0.5, 1.0, 2.0, 4.0)
 _CURVE = np.linspace(0, 1, 101)

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from PIL import Image, ImageDraw
 
 from boxwright.data import Dataset, Frame
-from boxwright.data.images import warped
+from boxwright.data.augment.images import warped
 from boxwright.geometry import BOX_EDGES, Array, Boxes, Camera, corners
 
 LABEL, FOUND = "#009e73", "#d55e00"

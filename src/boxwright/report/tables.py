@@ -6,9 +6,9 @@ from typing import NamedTuple
 from boxwright.checks import Survey
 from boxwright.metrics import Scores
 from boxwright.metrics.breakdown import CAUSES, Breakdown
-from boxwright.metrics.kitti import LEVELS, METRICS, KittiScores
-from boxwright.metrics.nuscenes_detection import DISTANCES, DetectionScores
-from boxwright.metrics.nuscenes_tracking import SUMMED, TrackingScores
+from boxwright.layouts.kitti.scores import LEVELS, METRICS, KittiScores
+from boxwright.layouts.nuscenes.detection_scores import DISTANCES, DetectionScores
+from boxwright.layouts.nuscenes.tracking_scores import SUMMED, TrackingScores
 from boxwright.metrics.plain import PlainScores
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwright.data.clock import LATEST, LONGEST_GAP
+from boxwright.data.io.clock import LATEST, LONGEST_GAP
 from boxwright.errors import InputError, require
 from boxwright.geometry import Array, Boxes, as_pose
 from boxwright.omissions import Reason, record

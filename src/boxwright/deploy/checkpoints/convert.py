@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boxwright.console import note
-from boxwright.data.clouds import FIELDS
+from boxwright.data.io.clouds import FIELDS
 from boxwright.deploy.checkpoints.centerpoint import MMDETECTION3D, OPENPCDET, plan_centerpoint
 from boxwright.deploy.checkpoints.plan import Plan
 from boxwright.deploy.checkpoints.reading import Checkpoint, read_checkpoint
@@ -16,7 +16,7 @@ from boxwright.deploy.checkpoints.smoke import plan_smoke
 from boxwright.deploy.checkpoints.sparsedrive import plan_sparsedrive
 from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.methods import empty_model
-from boxwright.engine.model_file import write_model
+from boxwright.detectors.model_file import write_model
 from boxwright.engine.recipe import Recipe, load_recipe
 from boxwright.errors import InputError, require
 from boxwright.models.centerpoint.config import CenterPointConfig

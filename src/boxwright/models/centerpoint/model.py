@@ -11,9 +11,9 @@ from boxwright.models.centerpoint.decoder import Decoder
 from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.loss import Criterion
 from boxwright.models.centerpoint.network import CenterHead, LinearHead, Neck
-from boxwright.models.centerpoint.pillars import PillarEncoder, grouped
+from boxwright.models.lidar.pillars import PillarEncoder, grouped
 from boxwright.models.centerpoint.second_stage import SecondStage
-from boxwright.models.centerpoint.voxels import Capacity, VoxelBackbone
+from boxwright.models.lidar.voxels import Capacity, VoxelBackbone
 from boxwright.models.detections import Detections
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from boxwright.errors import require
-from boxwright.models.backbone_config import BackboneConfig, Side, check_strides
+from boxwright.models.image.config import BackboneConfig, Side, check_strides
 from boxwright.settings import Names, NonNegative, Positive, Settings, Share, Sizes, Width
 
 

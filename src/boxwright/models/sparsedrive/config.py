@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from boxwright.errors import require
-from boxwright.models.backbone_config import BackboneConfig, Side, check_strides
+from boxwright.models.image.config import BackboneConfig, Side, check_strides
 from boxwright.settings import (
     Count,
     Depth,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from boxwright.models.images import Backbone, FeaturePyramid, computing_in
+from boxwright.models.image.backbone import Backbone, FeaturePyramid, computing_in
 from boxwright.models.sparsedrive.anchors import encode
 from boxwright.models.sparsedrive.config import SparseDriveConfig
 from boxwright.models.sparsedrive.decoder import Ranked, inherit, rank

@@ -1,0 +1,1 @@
+"""Augmentation of scenes, objects and images."""

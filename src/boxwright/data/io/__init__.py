@@ -1,0 +1,1 @@
+"""Point files, text tables, and how a dataset's are to be read."""

@@ -1,0 +1,1 @@
+"""The kinds of detector, and their recipes, model files and training."""

@@ -1,0 +1,1 @@
+"""How CenterPoint is fed, trained and run."""

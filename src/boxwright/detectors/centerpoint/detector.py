@@ -1,0 +1,161 @@
+"""A trained LiDAR model, ready to find boxes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional
+
+from boxwright import limits
+from boxwright.data import Dataset, Frame
+from boxwright.data.io.intensity import Intensities
+from boxwright.data.io.scans import require_seconds
+from boxwright.data.selection import DataConfig
+from boxwright.engine import devices
+from boxwright.engine.inference.detector import Detector
+from boxwright.engine.inference.network import Exported, LidarNetwork
+from boxwright.detectors.centerpoint.batches import capacity_inputs, point_bucket
+from boxwright.engine.recipe import Precision
+from boxwright.errors import require
+from boxwright.geometry import Array, Boxes
+from boxwright.models.centerpoint.config import CenterPointConfig
+from boxwright.models.centerpoint.flip import FlipTest
+from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.lidar.voxels import rows_needed
+from boxwright.omissions import Reason, record
+
+_SPARE_VOXELS = 1.25  # times a scan's own, when the capacity grows
+
+_OUT_OF_RANGE = Reason(
+    "out-of-range",
+    "points lie outside the model's range, where nothing is found",
+    "Scans must be in metres, with the axes and the sensor's height that it was trained with.",
+    notable=0.6,
+    fatal=0.99,
+    as_share=True,
+)
+_NO_INTENSITY = Reason(
+    "no-intensity",
+    "scans have only one value for the intensity that the model was trained with",
+    'It will find less. Train one with data.point_fields = ["x", "y", "z"].',
+)
+
+
+class LidarDetector(Detector):
+    sensor = "lidar"
+
+    def __init__(
+        self,
+        config: CenterPointConfig,
+        model: CenterPoint | Exported,
+        point_fields: tuple[str, ...],
+        device: str | torch.device | None = None,
+        precision: Precision = "auto",
+        data: DataConfig | None = None,
+        flip: bool = False,
+        intensity_scale: float = 0.0,
+    ) -> None:
+        super().__init__(config.classes, device, precision)
+        self.config, self.data, self.point_fields = config, data or DataConfig(), point_fields
+        self._flip = FlipTest(model.coder) if flip and isinstance(model, CenterPoint) else None
+        self.intensity_scale, self._last_gain = intensity_scale, 1.0
+        self._voxel_rows = [0] * len(config.voxels.channels)  # enough for every scan so far
+        self._use(model, lambda own: LidarNetwork(own, point_fields, self.dtype, self._flip))
+
+    @torch.inference_mode()
+    def detect(self, frame: Frame | Tensor | ArrayLike) -> Boxes:
+        """A frame, or bare (N, len(point_fields)) points -> boxes in their frame, best first.
+
+        A frame's sweeps are merged as they were in training. Points that are not finite or lie
+        outside the model's range are left out. Intensity is brought to the model's scale.
+        """
+        frame = frame if isinstance(frame, Frame) else Frame("of bare points", frame)  # type: ignore[arg-type]
+        points: Any = self._points(frame)
+        if not isinstance(points, Tensor):
+            require(points.dtype.kind in "fiu", f"frame {frame.id}: its points are not numbers")
+            points = torch.from_numpy(np.array(points, np.float32))
+        require(
+            points.ndim == 2 and points.shape[1] == len(self.point_fields),
+            f"the model takes points of shape (N, {len(self.point_fields)}), with the fields "
+            f"{', '.join(self.point_fields)}; these have shape {tuple(points.shape)}",
+        )
+        limits.require_within("the scan", len(points), limits.POINTS, "points")
+        if points.is_cpu or not devices.is_gpu(self.device):
+            points = points.cpu()
+            boxes, scores, labels = self._found(points, self._gain(_sample(points), frame))
+        else:
+            # Looking at the intensities first would wait for the GPU. They come with the results,
+            # and if they need another gain than the last scan's, the step is repeated.
+            points, guess = points.to(self.device), self._last_gain
+            sample = _sample(points).to("cpu", non_blocking=True)
+            boxes, scores, labels = self._found(points, guess)
+            if self._gain(sample, frame) != guess:
+                boxes, scores, labels = self._found(points, self._last_gain)
+        order = np.argsort(-scores, kind="stable")
+        order = order[labels[order] >= 0]
+        boxes, scores, labels = boxes[order], scores[order], labels[order]
+        velocities = boxes[:, 7:] if boxes.shape[1] > 7 else None
+        return Boxes(np.ascontiguousarray(boxes[:, :7]), labels, self.classes, scores, velocities)
+
+    def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
+        read = self._read(dataset, self._points)  # a frame keeps the points that it has read
+        return self._linked(((frame, self.detect(frame)) for frame, _ in read), tracks)
+
+    def _points(self, frame: Frame) -> Array:
+        return self.data.points(frame, self.point_fields)
+
+    def _found(self, points: Tensor, gain: float) -> list[Array]:
+        """The network's boxes, scores and labels. Unless the voxels' capacity has to grow, the host
+        waits for a GPU once.
+        """
+        points = points.to(self.device, torch.float32, non_blocking=True)
+        fixed_shapes = devices.is_gpu(self.device)
+        if fixed_shapes or not len(points):
+            padding = 0, 0, 0, point_bucket(len(points)) - len(points)
+            points = functional.pad(points, padding, value=torch.nan)
+        if gain != 1:
+            points = points.clone()
+            points[:, self.point_fields.index("intensity")] *= gain
+        batch = self._flip.views(points[None]) if self._flip else points[None]
+        if not (fixed_shapes and self.config.voxels.height):
+            return [values[0] for values in self._fetched(self._outputs(batch))]
+        *found, fits = self._fetched(self._outputs(batch, *capacity_inputs(self._voxel_rows)))
+        if not fits:
+            needed = np.multiply(rows_needed(batch, self.config), _SPARE_VOXELS).astype(int)
+            self._voxel_rows = np.maximum(self._voxel_rows, needed).tolist()
+            *found, _ = self._fetched(self._outputs(batch, *capacity_inputs(self._voxel_rows)))
+        return [values[0] for values in found]
+
+    def _gain(self, sample: Tensor, frame: Frame) -> float:
+        """Looks at a sample of the points, and returns what brings them to the model's scale.
+
+        A declared scale wins, and then the whole dataset's. Bare scans are a stream, whose gain
+        stands until one of them tells otherwise.
+        """
+        points, name, wanted = sample.numpy(), f"frame {frame.id}", self.intensity_scale
+        inside, placed = self.config.holds(points), np.isfinite(points[:, :3]).all(axis=1).sum()
+        record(_OUT_OF_RANGE, name, placed - inside.sum(), placed, [self.config.range_text])
+        if self.point_fields[-1] == "age" and (points[inside, -1] % 1).any():
+            require_seconds(points[inside, -1], name)  # whole numbers are rings, and count as 0
+        if "intensity" not in self.point_fields or not wanted:
+            return 1.0
+        if frame.intensity_scale:
+            self._last_gain = wanted / frame.intensity_scale
+        elif frame.intensities and not frame.is_edited:
+            record(_NO_INTENSITY, name, frame.intensities.constant, 1)
+            self._last_gain = frame.intensities.gain(wanted, name)
+        elif (
+            seen := Intensities.of(points[inside, self.point_fields.index("intensity")])
+        ).are_telling:
+            self._last_gain = seen.gain(wanted, name)
+        return self._last_gain
+
+    def check(self, dataset: Dataset, index: int) -> None:
+        dataset.check_scans(index, self.data.sweeps)
+
+
+def _sample(points: Tensor) -> Tensor:
+    return points[:: len(points) // 512 + 1].float()

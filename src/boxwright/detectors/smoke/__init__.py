@@ -1,0 +1,1 @@
+"""How SMOKE is fed, trained and run."""

@@ -1,0 +1,1 @@
+"""How SparseDrive is fed, trained and run."""

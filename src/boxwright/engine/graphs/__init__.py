@@ -1,0 +1,1 @@
+"""CUDA graphs, checked against the eager step."""

@@ -1,0 +1,1 @@
+"""Running a trained model, in PyTorch or another runtime."""

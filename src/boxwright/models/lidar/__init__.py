@@ -1,0 +1,1 @@
+"""Bird's-eye encoders, which turn points into a map."""
