@@ -12,14 +12,15 @@ from torch.nn import functional
 
 import boxwright as bw
 from benchmarks import workloads
+from benchmarks.workloads import detector_of
 from boxwright.data.augment.images import Framing
-from boxwright.engine.training.batches import padded_boxes
-from boxwright.detectors.images import framed, standardising
+from boxwright.detectors.images import standardising
+from boxwright.detectors.recipes import load_recipe
+from boxwright.detectors.sparsedrive.inputs import framed
+from boxwright.detectors.sparsedrive.method import MultiViewObjective
 from boxwright.engine.devices import pick_dtype
-from boxwright.detectors.sparsedrive.detector import MultiViewDetector
-from boxwright.engine.training.objective import MultiViewObjective
-from boxwright.engine.recipe import load_recipe
 from boxwright.engine.graphs.replay import Replayed
+from boxwright.engine.training.batches import padded_boxes
 from boxwright.engine.training.step import TrainStep
 from boxwright.models.sparsedrive import DeformableAggregation, SetLoss, encode
 from boxwright.models.sparsedrive.aggregation import key_points, project
@@ -83,7 +84,7 @@ def training(precision, rng, device, passes=True):
 def streaming(precision, rng, device):
     """From images on the device to tracked boxes there, with the memory carried on."""
     model, images, matrices, motion = _stream(rng, 1)
-    run = MultiViewDetector(model.config, model, device, precision).run
+    run = detector_of(model, device, precision).run
     inputs, memory = _on(device, images, matrices, *motion), _on(device, *model.blank_memory(1)[0])
 
     @torch.inference_mode()

@@ -7,12 +7,12 @@ import torch
 import boxwright as bw
 from benchmarks import cameras, files, growth, mono, peers, plain, voxels, workloads
 from benchmarks.workloads import NETWORKS
-from boxwright.engine.devices import pick_dtype
-from boxwright.detectors.centerpoint.detector import LidarDetector
-from boxwright.engine.training.objective import Objective
 from boxwright.detectors.centerpoint.batches import collate
-from boxwright.engine.recipe import TrainConfig
+from boxwright.detectors.centerpoint.objectives import PointObjective
+from boxwright.engine.devices import pick_dtype
 from boxwright.engine.graphs.replay import Replayed
+from boxwright.engine.recipe import TrainConfig
+from boxwright.engine.training.batches import flattened, padded_boxes
 from boxwright.engine.training.step import TrainStep
 from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.decoder import Decoder
@@ -26,16 +26,18 @@ SIZES = [len(group) for group in NUSCENES.groups]
 
 
 def our_training(network, precision, rng, device):
-    batch = [tensor.to(device) for tensor in collate(workloads.samples(rng, network, 4))]
+    batch = [tensor.to(device) for tensor in flattened(collate(workloads.samples(rng, network, 4)))]
     model = CenterPoint(NETWORKS[network], batch[0].shape[2]).to(device)
-    step = TrainStep(Objective(model, pick_dtype(precision, device)), TrainConfig(), 10_000)
+    step = TrainStep(
+        PointObjective(model, pick_dtype(precision, device), TrainConfig()), TrainConfig(), 10_000
+    )
     return partial(step.replayed(device), *batch)
 
 
 def our_inference(network, precision, rng, device):
     ((points, _),) = workloads.samples(rng, network, 1)
     fields, config = ("x", "y", "z", "intensity", "age")[: points.shape[1]], NETWORKS[network]
-    detector = LidarDetector(config, CenterPoint(config, len(fields)), fields, device, precision)
+    detector = workloads.detector_of(CenterPoint(config, len(fields)), device, precision, fields)
     return partial(detector.detect, torch.tensor(points, device=device))
 
 
@@ -95,7 +97,7 @@ def head_loss(ours, rng, device):
     def plain_step():
         torch.autograd.grad(plain.loss(_by_group(logits, maps), labelled, NUSCENES), [logits, maps])
 
-    _, *padded = collate([(boxes.geometry, boxes) for boxes in labelled])
+    padded = map(torch.from_numpy, padded_boxes(labelled))
     return partial(Replayed(step, device), *(t.to(device) for t in padded)) if ours else plain_step
 
 

@@ -12,8 +12,8 @@ from benchmarks.cases import CASES
 from benchmarks.targets import TARGETS
 from benchmarks.tracing import GPU, Trace
 from boxwright.detectors.centerpoint.batches import capacity_inputs
-from boxwright.engine.recipe import built_in_recipes
-from boxwright.models.lidar.voxels import WINDOWS, rows_needed
+from boxwright.detectors.recipes import built_in_recipes
+from boxwright.models.lidar.voxels import WINDOWS, VoxelBackbone
 
 GIB = 2**30
 MOST_GROWTH = 1.25  # peak memory over growing shapes, as a multiple of one step's
@@ -28,8 +28,10 @@ def step_trace(case, contender="Boxwright"):
         function = CASES[case][contender](np.random.default_rng(0), GPU)
         if case == "detect-nuscenes-voxel":  # a trace has no voxels to count
             detector, cloud = function.func.__self__, footprints.scan_for("nuscenes")
-            rows = [int(1.25 * count) for count in rows_needed(cloud, detector.config)]
-            detector._voxel_rows = rows
+            rows = [
+                int(1.25 * count) for count in VoxelBackbone.rows_needed(cloud, detector.config)
+            ]
+            detector._capacity = rows
         for _ in range(3):
             trace.restart()
             function()

@@ -14,9 +14,9 @@ from tempfile import mkdtemp
 import boxwright as bw
 from benchmarks import nuscenes_files, workloads
 from benchmarks.workloads import Unavailable
-from boxwright.layouts.nuscenes.submission import read_submission
 from boxwright.detectors.centerpoint.batches import PointBatches
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.recipes import load_recipe
+from boxwright.layouts.nuscenes.submission import read_submission
 
 BOXWRIGHT = [sys.executable, "-m", "boxwright"]
 EVERY_AUGMENTATION = "augment.objects={scale=0.06, rotation=0.2, intensity=0.5, cut=0.25, thin=0.2}"

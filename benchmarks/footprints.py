@@ -7,12 +7,13 @@ import torch
 
 from benchmarks import workloads
 from benchmarks.tracing import GPU, Trace
+from boxwright.detectors.centerpoint.batches import capacity_inputs
+from boxwright.detectors.kinds import method_for
+from boxwright.detectors.recipes import load_recipe
 from boxwright.engine.devices import pick_dtype
-from boxwright.engine.methods import empty_model, objective_for
-from boxwright.detectors.centerpoint.batches import capacity_inputs, point_bucket
-from boxwright.engine.recipe import load_recipe
+from boxwright.engine.training.batches import point_bucket
 from boxwright.engine.training.step import TrainStep
-from boxwright.models.lidar.voxels import rows_needed
+from boxwright.models.lidar.voxels import VoxelBackbone
 
 GROWTH = 0.7, 0.8, 0.9, 1.0  # of the largest batch's points, voxels and labels
 _MARGIN = 1.25  # over the points and voxels of the scans at hand, for pasting and denser scenes
@@ -40,7 +41,7 @@ def batch_shapes(recipe, scan, share):
     if recipe.kind == "centerpoint":
         points = empty(point_bucket(int(share * _MARGIN * scan.shape[1])), scan.shape[2])
         at_once = max(rows.stop - rows.start for rows in recipe.train.passes(frames))
-        needed = rows_needed(scan, config) if config.voxels.height else []
+        needed = VoxelBackbone.rows_needed(scan, config) if config.encoder == "voxels" else []
         capacity = capacity_inputs([int(share * _MARGIN * at_once * rows) for rows in needed])
         return points, empty(slots, 9), labels, *capacity
     width, height = config.image_size
@@ -58,9 +59,9 @@ def peak(recipe, dtype, scan, shares, steps=2):
     step runs eagerly, and the second captures, replays and checks.
     """
     batches = [batch_shapes(recipe, scan, share) for share in shares]
-    model = empty_model(recipe, tuple("xyzit"[: scan.shape[2]]))
+    model = method_for(recipe, tuple("xyzit"[: scan.shape[2]])).build()
     with Trace().installed() as trace:
-        objective = objective_for(model.to(GPU), recipe, dtype)
+        objective = method_for(recipe).objective(model.to(GPU), dtype)
         step = TrainStep(objective, recipe.train, 1000).replayed(GPU)
         for batch in batches:
             for _ in range(steps):
@@ -100,8 +101,10 @@ def measured(name, device):
     total = torch.cuda.get_device_properties(device).total_memory
     torch.cuda.set_per_process_memory_fraction(min(usable_gib(card_for(name)) * 2**30 / total, 1.0))
     recipe, scan = recipe_for(name), scan_for(name)
-    model = empty_model(recipe, tuple("xyzit"[: scan.shape[2]])).to(device)
-    step = TrainStep(objective_for(model, recipe, pick_dtype("auto", device)), recipe.train, 1000)
+    model = method_for(recipe, tuple("xyzit"[: scan.shape[2]])).build().to(device)
+    step = TrainStep(
+        method_for(recipe).objective(model, pick_dtype("auto", device)), recipe.train, 1000
+    )
     replayed = step.replayed(device)
 
     def held(function, batch):

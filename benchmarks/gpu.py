@@ -17,14 +17,14 @@ from unittest.mock import patch
 from benchmarks import workloads
 from benchmarks.measure import in_fresh_process, measure
 from benchmarks.targets import TARGETS
-from boxwright.engine.devices import describe, pick_device
-from boxwright.engine.training.loop import Loop
 from boxwright.detectors.model_file import load
-from boxwright.engine.inference.predict import Prediction
-from boxwright.engine.recipe import built_in_recipes, load_recipe
+from boxwright.detectors.recipes import built_in_recipes, load_recipe
 from boxwright.detectors.trainer import train
+from boxwright.engine.devices import describe, pick_device
+from boxwright.engine.inference.predict import Prediction
+from boxwright.engine.training.loop import Loop
 from boxwright.errors import InputError
-from boxwright.metrics import read_results
+from boxwright.layouts import read_results
 
 _LIMIT = 530  # seconds
 _LEAST_AP, _MOST_SECONDS = 75, 60

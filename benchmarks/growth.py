@@ -11,11 +11,11 @@ import boxwright as bw
 from benchmarks import workloads
 from benchmarks.files import BOXWRIGHT, Command, made
 from boxwright.data.io.clouds import FIELDS
-from boxwright.engine.devices import pick_dtype
-from boxwright.detectors.centerpoint.detector import LidarDetector
-from boxwright.engine.methods import empty_model, objective_for
 from boxwright.detectors.centerpoint.batches import collate
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.kinds import method_for
+from boxwright.detectors.recipes import load_recipe
+from boxwright.engine.devices import pick_dtype
+from boxwright.engine.training.batches import flattened
 from boxwright.engine.training.step import TrainStep
 
 RECIPES = {"kitti": "centerpoint-kitti-small", "nuscenes": "centerpoint-nuscenes-small"}
@@ -53,12 +53,15 @@ def starting(words, rng, device):
 
 def step(recipe, training, points, boxes, rng, device):
     recipe = load_recipe(recipe, ["train.batch_size=1"])
-    model = empty_model(recipe, FIELDS).to(device)
+    model = method_for(recipe, FIELDS).build().to(device)
     scan = np.vstack([workloads.cloud(rng) for _ in range(points)])
-    batch = [tensor.to(device) for tensor in collate([(scan, workloads.boxes(rng, 35 * boxes))])]
+    batch = [
+        tensor.to(device)
+        for tensor in flattened(collate([(scan, workloads.boxes(rng, 35 * boxes))]))
+    ]
     if not training:
-        return partial(LidarDetector(recipe.model, model, FIELDS, device).detect, batch[0][0])
-    objective = objective_for(model, recipe, pick_dtype("auto", device))
+        return partial(workloads.detector_of(model, device, "auto", FIELDS).detect, batch[0][0])
+    objective = method_for(recipe).objective(model, pick_dtype("auto", device))
     return partial(TrainStep(objective, recipe.train, 10**6).replayed(device), *batch)
 
 

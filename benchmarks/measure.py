@@ -17,6 +17,7 @@ import torch
 from benchmarks.cases import CASES
 from benchmarks.files import Command
 from benchmarks.workloads import Unavailable
+from boxwright.cli.allocator import keep_freed_memory
 from boxwright.engine.devices import pick_device, pick_dtype
 
 
@@ -27,6 +28,8 @@ def resident_mib(field):
 def measure(case, contender, device, seconds):
     """The first call's seconds, the quartiles of later calls in ms, and the peak memory in MiB."""
     torch.manual_seed(0)
+    if contender.startswith("Boxwright"):
+        keep_freed_memory()  # as its commands do
     function, on_gpu = (
         CASES[case][contender](np.random.default_rng(0), device),
         device.type == "cuda",

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from benchmarks.workloads import detector_of
 from boxwright.detectors.images import standardising
+from boxwright.detectors.recipes import load_recipe
+from boxwright.detectors.smoke.method import MonoObjective
 from boxwright.engine.devices import pick_dtype
-from boxwright.detectors.smoke.detector import MonoDetector
-from boxwright.engine.training.objective import MonoObjective
-from boxwright.engine.recipe import load_recipe
 from boxwright.engine.graphs.replay import Replayed
 from boxwright.engine.training.step import TrainStep
 from boxwright.models.image import backbone as backbones
@@ -63,7 +63,7 @@ def our_training(_, precision, rng, device):
 
 def our_inference(_, precision, rng, device):
     images, _, grid, *_ = _batch(rng, device, 1)
-    run = MonoDetector((model := _model()).config, model, device, precision).run
+    run = detector_of(_model(), device, precision).run
     return partial(torch.inference_mode()(run), images, grid)
 
 

@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 
 import boxwright as bw
-from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
-from boxwright.engine.recipe import load_recipe
-from boxwright.engine.training.run_folder import RunFolder
+from boxwright.detectors.recipes import load_recipe
 from boxwright.detectors.trainer import train
-from boxwright.metrics import score
+from boxwright.engine.training.run_folder import RunFolder
+from boxwright.layouts import score
+from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
 
 BASELINE = ["model.double_angle=false", "train.epochs=8"]
 SECOND_STAGE = ["model.second_stage.enabled=true", "train.epochs=6", "train.learning_rate=0.003"]

@@ -14,9 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from benchmarks import allocator, costs
-from boxwright.engine.inference import detector
 from boxwright.engine import devices
 from boxwright.engine.graphs import replay
+from boxwright.engine.inference import detector
 from boxwright.models.smoke import model as smoke
 from boxwright.models.sparsedrive import model as sparsedrive
 from boxwright.ops.gpu import formulas

@@ -10,13 +10,13 @@ from torch import nn
 
 import boxwright as bw
 from benchmarks import workloads
-from boxwright.detectors.centerpoint.detector import LidarDetector
-from boxwright.detectors.centerpoint.batches import capacity_inputs, capacity_of, point_bucket
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.centerpoint.batches import capacity_inputs, capacity_of
+from boxwright.detectors.recipes import load_recipe
 from boxwright.engine.graphs.replay import Replayed
+from boxwright.engine.training.batches import point_bucket
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.lidar.voxels import WINDOWS, VoxelBackbone, rows_needed
 from boxwright.models.layers import frozen
+from boxwright.models.lidar.voxels import WINDOWS, VoxelBackbone
 
 CONFIG = load_recipe("centerpoint-nuscenes-voxel").model
 
@@ -82,7 +82,9 @@ class PeerBackbone(nn.Module):
 def backbone(training, ours, rng, device):
     """Ours starts from points. The peer is given voxels."""
     points, on_gpu = first_voxels(rng, 4 if training else 1), device.type != "cpu"
-    capacity = capacity_of(capacity_inputs(rows_needed(points, CONFIG))) if on_gpu else None
+    capacity = (
+        capacity_of(capacity_inputs(VoxelBackbone.rows_needed(points, CONFIG))) if on_gpu else None
+    )
     points = points.to(device)
     model = VoxelBackbone(5, CONFIG)
     if ours:
@@ -112,9 +114,8 @@ def backbone(training, ours, rng, device):
 def detecting(rng, device):
     """The whole detector, from points on the device to boxes on the host."""
     points = torch.tensor(workloads.cloud(rng))
-    detector = LidarDetector(
-        CONFIG, CenterPoint(CONFIG, 5), ("x", "y", "z", "intensity", "age"), device
-    )
+    fields = "x", "y", "z", "intensity", "age"
+    detector = workloads.detector_of(CenterPoint(CONFIG, 5), device, "auto", fields)
     return partial(detector.detect, points.to(device))
 
 

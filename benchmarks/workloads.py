@@ -7,7 +7,10 @@ import numpy as np
 import torch
 
 import boxwright as bw
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.kinds import method_for
+from boxwright.detectors.recipes import load_recipe
+from boxwright.engine.inference.detector import RunOptions
+from boxwright.engine.recipe import Recipe
 from boxwright.models.centerpoint.config import CenterPointConfig, DecodeConfig
 
 DATA = Path(os.environ.get("BOXWRIGHT_DATA", Path(__file__).parents[2] / "shared/data"))
@@ -108,3 +111,9 @@ def maps(rng, frames, dense):
                 planes[box.labels[0]] = np.maximum(planes[box.labels[0]], peak)
         logits = np.log(heat / (1 - heat))
     return torch.tensor(logits).float(), torch.tensor(codes).float()
+
+
+def detector_of(model, device, precision="auto", fields=(), flip=False):
+    """For a model that has no file."""
+    method = method_for(Recipe(model=model.config), tuple(fields))
+    return method.detector(model, RunOptions(device, precision, flip))

@@ -15,10 +15,10 @@ from support import SMALL_NETWORK, SMALL_VOXELS, random_batch
 from triton.backends.compiler import GPUTarget
 
 from boxwright import ops
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.recipes import load_recipe
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.lidar.voxels import Capacity
 from boxwright.models.layers import frozen
+from boxwright.models.lidar.encoder import Capacity
 from boxwright.models.norms import GroupNorm, normed
 from boxwright.models.sparsedrive.layers import Mlp
 from boxwright.ops.corners import corner_errors

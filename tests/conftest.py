@@ -19,10 +19,10 @@ from support import TINY, Tables
 
 from boxwright import omissions
 from boxwright.cli import main
+from boxwright.detectors.recipes import load_recipe
+from boxwright.detectors.trainer import train
 from boxwright.layouts.kitti.simulated import simulate_kitti
 from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
-from boxwright.engine.recipe import load_recipe
-from boxwright.detectors.trainer import train
 from boxwright.ops import dispatch
 
 ROOT = Path(__file__).parents[1]

@@ -7,11 +7,11 @@ from unittest.mock import patch
 import torch
 from support import TINY, TINY_CAMERA, TINY_MONO
 
-from boxwright.engine.methods import batches_for, objective_for, starting_model
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.kinds import method_for
+from boxwright.detectors.recipes import load_recipe
+from boxwright.engine.distributed.world import ALONE, joined
 from boxwright.engine.training.splits import training_split
 from boxwright.engine.training.step import TrainStep
-from boxwright.engine.distributed.world import ALONE, joined
 from boxwright.ops import assign
 
 SYNCED = "train.sync_norms=true"
@@ -52,9 +52,10 @@ def gradients(case, streets, drives, world=ALONE, *changes):
     recipe = load_recipe(name, [*own, f"train.batch_size={4 // world.size}", *changes])
     dataset = training_split(drives if "nuscenes" in name else streets, recipe)
     torch.manual_seed(0)
-    model = starting_model(recipe, dataset, 0).train(recipe.train.sync_norms)
-    batches = batches_for(recipe, dataset, 0, torch.device("cpu"), world)
-    step = TrainStep(objective_for(model, recipe, torch.float32), recipe.train, 2, world)
+    method = method_for(recipe, recipe.data.fields_of(dataset))
+    model = method.start(dataset, 0).train(recipe.train.sync_norms)
+    batches = method.batches(dataset, 0, world, torch.device("cpu"))
+    step = TrainStep(method_for(recipe).objective(model, torch.float32), recipe.train, 2, world)
     with (
         patch("torch.rand", lambda *shape, **_: torch.full(shape, 0.7)),
         patch("torch.rand_like", torch.zeros_like),

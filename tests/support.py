@@ -15,10 +15,10 @@ import boxwright as bw
 from boxwright.data.io.description import Description
 from boxwright.data.io.scans import Scans
 from boxwright.detectors.images import standardising
+from boxwright.detectors.kinds import method_for
+from boxwright.detectors.recipes import load_recipe
 from boxwright.engine.header import FORMAT, Header
-from boxwright.engine.methods import empty_model
-from boxwright.detectors.model_file import write_model
-from boxwright.engine.recipe import load_recipe
+from boxwright.engine.model_file import write_model
 from boxwright.geometry import rotation_z
 from boxwright.models.centerpoint.config import (
     CenterPointConfig,
@@ -235,7 +235,7 @@ def saved_model(folder, recipe, changes, fields=0):
     """A model file of seeded weights whose outputs vary from place to place."""
     recipe, names = load_recipe(recipe, changes), ("x", "y", "z", "intensity", "age")[:fields]
     torch.manual_seed(0)
-    model, path = empty_model(recipe, names), folder / "model.safetensors"
+    model, path = method_for(recipe, names).build(), folder / "model.safetensors"
     scale = 255 if fields == 5 else 1
     for name, weights in model.named_parameters():
         if weights.ndim > 1 and "anchors" not in name:

@@ -9,7 +9,7 @@ import boxwright as bw
 from benchmarks import gpu, peers, plain, workloads
 from benchmarks.cases import CASES
 from benchmarks.targets import TARGETS
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.recipes import load_recipe
 from boxwright.models.centerpoint.model import CenterPoint
 
 

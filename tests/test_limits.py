@@ -8,11 +8,11 @@ from support import TINY, read_cloud
 import boxwright as bw
 from boxwright import limits
 from boxwright.data.io.rows import read_boxes
-from boxwright.layouts.kitti.rows import read_labels
 from boxwright.data.io.sensors import image_size
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.recipes import load_recipe
 from boxwright.detectors.trainer import train
 from boxwright.files import read_json
+from boxwright.layouts.kitti.rows import read_labels
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from boxwright import losses, ops
-    from boxwright.data import Frame, open_dataset
-    from boxwright.engine.inference.detector import Detector
+    from boxwright.data import Frame
     from boxwright.detectors.model_file import load
+    from boxwright.engine.inference.detector import Detector
     from boxwright.errors import InputError
     from boxwright.geometry import Boxes, Camera
+    from boxwright.jobs.evaluate import evaluate
+    from boxwright.jobs.train import train
+    from boxwright.layouts import open_dataset
     from boxwright.tracking import Tracker
 
 __all__ = [
@@ -22,21 +25,25 @@ __all__ = [
     "Frame",
     "InputError",
     "Tracker",
+    "evaluate",
     "load",
     "losses",
     "open_dataset",
     "ops",
+    "train",
 ]
 
 _HOMES = {
     "Boxes": "geometry",
     "Camera": "geometry",
-    "Detector": "engine.detector",
+    "Detector": "engine.inference.detector",
     "Frame": "data",
     "InputError": "errors",
     "Tracker": "tracking",
-    "load": "engine.model_file",
-    "open_dataset": "data",
+    "evaluate": "jobs.evaluate",
+    "load": "detectors.model_file",
+    "open_dataset": "layouts",
+    "train": "jobs.train",
 }
 
 

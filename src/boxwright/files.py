@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 
 import msgspec
@@ -180,3 +181,9 @@ def _fingerprint(path: Path | None) -> str:
 def checksum(path: Path) -> int:
     """The CRC-32 of the whole file."""
     return zlib.crc32(map_file(path) if path.stat().st_size > 2**20 else path.read_bytes())
+
+
+def as_path(path: str | PathLike[str], what: str) -> Path:
+    """A caller's path, in which ~ is their home."""
+    require(isinstance(path, str | PathLike), f"{what} is given by its path, not {path!r:.60}")
+    return Path(path).expanduser()

@@ -8,7 +8,7 @@ from support import SETTINGS, as_folder
 
 import boxwright as bw
 from boxwright.checks import check
-from boxwright.data import open_everything
+from boxwright.layouts import open_everything
 
 SPOILT = {
     "size-order": lambda b: b[:, [0, 1, 2, 4, 3, 5, 6]],

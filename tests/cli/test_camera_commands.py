@@ -13,11 +13,11 @@ from support import TINY_CAMERA
 from torch.testing import assert_close
 
 import boxwright as bw
-from boxwright.engine.training import loop
 from boxwright.detectors import trainer
+from boxwright.detectors.kinds import method_for
+from boxwright.detectors.recipes import load_recipe
+from boxwright.engine.training import loop
 from boxwright.engine.training.batches import Batches
-from boxwright.engine.methods import starting_model
-from boxwright.engine.recipe import load_recipe
 from examples import own_detr
 
 RECIPE = "sparsedrive-nuscenes"
@@ -147,7 +147,7 @@ def test_a_wrong_recipe_is_named(change, message, drives, monkeypatch):
 
     monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
     with pytest.raises(bw.InputError, match=message):
-        starting_model(load_recipe(RECIPE, [*TINY_CAMERA, change]), bw.open_dataset(drives), 0)
+        method_for(load_recipe(RECIPE, [*TINY_CAMERA, change])).start(bw.open_dataset(drives), 0)
 
 
 def test_the_demo_scores_detections_and_tracks(run, drives, tmp_path):

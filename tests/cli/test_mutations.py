@@ -5,23 +5,20 @@ import os
 import re
 import shutil
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import TINY, TINY_CAMERA, as_folder, labels_as_results
+from support import TESTS, TINY, TINY_CAMERA, as_folder, labels_as_results
 from test_folder_files import WRITERS
 
-from support import TESTS
 import boxwright as bw
 from boxwright import checks
-from boxwright.data import open_everything
+from boxwright.deploy.checkpoints.reading import read_checkpoint
+from boxwright.detectors.recipes import load_recipe
+from boxwright.layouts import open_everything, read_results
 from boxwright.layouts.kitti.simulated import simulate_kitti
 from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
-from boxwright.deploy.checkpoints.reading import read_checkpoint
-from boxwright.engine.recipe import load_recipe
-from boxwright.metrics import read_results
 from boxwright.metrics.breakdown import break_down
 
 # Huge values overflow, which NumPy warns of. That is a result, and no crash.

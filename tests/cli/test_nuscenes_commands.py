@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose
 from support import SETTINGS, TINY, assert_same_figures, labels_as_results
 
 import boxwright as bw
-from boxwright.layouts.nuscenes.submission import as_submitted, read_submission
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.recipes import load_recipe
 from boxwright.detectors.trainer import train
-from boxwright.metrics import score
+from boxwright.layouts import score
+from boxwright.layouts.nuscenes.submission import as_submitted, read_submission
 
 RECIPE = "centerpoint-nuscenes"
 

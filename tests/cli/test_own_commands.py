@@ -4,18 +4,16 @@ import json
 import re
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from support import TINY, TINY_CAMERA, TINY_MONO, as_folder, saved_model
+from support import TESTS, TINY, TINY_CAMERA, TINY_MONO, as_folder, saved_model
 
-from support import TESTS
 import boxwright as bw
 from boxwright.data.io.rows import read_boxes, result_rows
 from boxwright.detectors.centerpoint.auto import auto_recipe
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.recipes import load_recipe
 from examples import own_center_head
 
 

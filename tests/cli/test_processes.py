@@ -13,11 +13,10 @@ import pytest
 import torch
 from one_rank import CASES, gradients
 from safetensors.torch import load_file
-from support import SETTINGS, TINY, TINY_CAMERA, TINY_MONO
+from support import SETTINGS, TESTS, TINY, TINY_CAMERA, TINY_MONO
 from torch.testing import assert_close
 
-from support import TESTS
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.recipes import load_recipe
 from boxwright.engine.distributed.world import ALONE
 from boxwright.models.norms import SyncNorms
 
@@ -162,7 +161,8 @@ def test_stopped_and_killed_runs_end_with_the_same_weights(options, drives, rng,
     command = "train", "sparsedrive-nuscenes", drives, *changes, *options, "--out"
     finish(start(*command, tmp_path / "calm"))
 
-    eager = "import boxwright.engine.training.loop as m; m._LEAST_INTERVAL = 0; import boxwright.__main__"
+    eager = "import boxwright.engine.training.loop as m; m._LEAST_INTERVAL = 0"
+    eager += "; import boxwright.__main__"
     process = start(*command, out := tmp_path / "rough")
     wait_for(out / "tensorboard", process)
     process.terminate()

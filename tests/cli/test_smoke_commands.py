@@ -9,12 +9,12 @@ from PIL import Image
 from support import TINY_MONO
 
 import boxwright as bw
-from boxwright.layouts.kitti.rows import read_results
 from boxwright.detectors.model_file import read_model
+from boxwright.detectors.recipes import load_recipe
 from boxwright.detectors.smoke.batches import MonoBatches
 from boxwright.detectors.smoke.inputs import view_from_image
-from boxwright.engine.recipe import load_recipe
 from boxwright.detectors.trainer import train
+from boxwright.layouts.kitti.rows import read_results
 from boxwright.models.smoke.coder import project
 
 RECIPE = "smoke-kitti"

@@ -8,13 +8,14 @@ from support import random_boxes
 
 import boxwright as bw
 from boxwright.data.augment import bank as banks
-from boxwright.data.augment.scene import AugmentConfig, move_scene
-from boxwright.data.inside import points_inside
 from boxwright.data.augment.objects import ObjectsConfig, vary_objects
 from boxwright.data.augment.paste import paste
+from boxwright.data.augment.scene import AugmentConfig, move_scene
+from boxwright.data.inside import points_inside
 from boxwright.data.selection import DataConfig
-from boxwright.detectors.centerpoint.batches import PointBatches, collate, point_bucket
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.centerpoint.batches import PointBatches, collate
+from boxwright.detectors.recipes import load_recipe
+from boxwright.engine.training.batches import point_bucket
 from boxwright.geometry import rotation_z
 
 CLASSES = "Car", "Pedestrian"
@@ -120,7 +121,7 @@ def test_buckets_grow_and_nothing_is_cut_off(car):
         for n, size in zip(range(0, 300_000, 7), sizes, strict=True)
     )
     assert len(set(sizes)) < 32
-    points, _, labels = collate([(np.tile(car[0], (9, 1)), car[1][np.zeros(70, int)]), car])
+    points, _, labels, _ = collate([(np.tile(car[0], (9, 1)), car[1][np.zeros(70, int)]), car])
     assert points[..., 0].isfinite().sum(1).tolist() == [4950, 550]
     assert (labels >= 0).sum(1).tolist() == [70, 1]
 

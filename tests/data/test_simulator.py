@@ -4,12 +4,12 @@ from PIL import Image
 
 import boxwright as bw
 from boxwright.data.simulator.camera import render
-from boxwright.layouts.kitti.simulated import simulate_kitti
 from boxwright.data.simulator.lidar import AROUND, scan
-from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
 from boxwright.data.simulator.rays import Parts
 from boxwright.data.simulator.shapes import BLOCK, ELLIPSOID, POST, SHAPES, WHEEL, Part, Thing
 from boxwright.data.simulator.street import Street
+from boxwright.layouts.kitti.simulated import simulate_kitti
+from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
 
 GROUND = np.array([0, 0, -1.73])
 

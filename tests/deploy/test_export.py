@@ -151,6 +151,9 @@ def test_int8_has_its_targets_form_and_stays_close(target, streets, tmp_path):
         bw.load(p, "cpu", "float32").detect(frame) for p in (source, tmp_path / "model.onnx")
     )
     assert rounded.scores[:5] == pytest.approx(own.scores[:5], rel=0.1)
+    best = own[:20]
+    overlaps = bw.ops.iou_3d(best, rounded) * (best.labels[:, None] == rounded.labels)
+    assert len(best) == 20 and (overlaps.max(1) > 0.7).mean() >= 0.75
 
 
 @pytest.mark.parametrize(

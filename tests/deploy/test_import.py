@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from support import assert_same_rows
+from support import TESTS, assert_same_rows
 
-from support import TESTS
 import boxwright as bw
 from boxwright.deploy.checkpoints.convert import import_checkpoint
 from boxwright.deploy.checkpoints.reading import read_checkpoint
@@ -23,7 +22,7 @@ from boxwright.detectors.model_file import read_model
 from boxwright.detectors.smoke.inputs import view_from_image, viewed
 from boxwright.models.sparsedrive.head import Head
 
-RECORDS = (TESTS / "imported")
+RECORDS = TESTS / "imported"
 METAS = {
     "mmdetection3d-pillar": {"cfg": "dict(type='PillarFeatureNet', legacy=False)"},
     "mmdetection3d-pillar-legacy": {"config": "dict(type='PillarFeatureNet')"},

@@ -16,9 +16,9 @@ from boxwright.data.augment.images import (
     random_colour_jitter,
     random_grid,
 )
-from boxwright.detectors.images import framed
+from boxwright.detectors.recipes import load_recipe
 from boxwright.detectors.sparsedrive.batches import ClipBatches
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.sparsedrive.inputs import framed
 from boxwright.models.sparsedrive import anchors
 
 

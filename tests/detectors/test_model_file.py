@@ -1,17 +1,15 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import assert_same_rows
+from support import TESTS, assert_same_rows
 
-from support import TESTS
 import boxwright as bw
 
-RELEASED = (TESTS / "released")
+RELEASED = TESTS / "released"
 
 
 def test_a_format_1_model_still_gives_its_boxes():

@@ -3,8 +3,9 @@ import tomllib
 
 import pytest
 
+import boxwright as bw
 from boxwright import InputError
-from boxwright.engine.recipe import built_in_recipes, load_recipe
+from boxwright.detectors.recipes import built_in_recipes, load_recipe
 
 SMALL = "centerpoint-kitti-small"
 
@@ -82,3 +83,22 @@ def test_setting_one_key_of_a_section_leaves_its_others(name):
                     continue
                 change = f"{part}.{section}.{key}={json.dumps(value)}"
                 assert load_recipe(name, [change]) == recipe, change
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("centerpoint-kitti", "train.backbone_rate=0.5"),
+        ("centerpoint-kitti", "data.clips.skip=0.5"),
+        ("centerpoint-kitti", "model.voxels.residual=false"),
+        ("centerpoint-kitti", "model.encoder_settings.slices=3"),
+        ("smoke-kitti", "data.sweeps=2"),
+        ("smoke-kitti", "augment.paste_until=0.5"),
+        ("smoke-kitti", "augment.images.roll=0.1"),
+        ("sparsedrive-tiny", "data.drop_near=true"),
+        ("sparsedrive-tiny", "augment.paste_on_ground=false"),
+    ],
+)
+def test_a_key_that_the_detector_does_not_use_is_an_error(name, change):
+    with pytest.raises(bw.InputError, match="is not used by"):
+        load_recipe(name, [change])

@@ -9,10 +9,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.testing import assert_close
 
 import boxwright as bw
-from boxwright.engine.training import loop
 from boxwright.detectors import trainer
+from boxwright.detectors.recipes import load_recipe
+from boxwright.engine.training import loop
 from boxwright.engine.training.batches import Batches
-from boxwright.engine.recipe import load_recipe
 from boxwright.engine.training.run_folder import RunFolder
 
 

@@ -10,12 +10,13 @@ import torch
 from support import SETTINGS, TINY
 
 import boxwright as bw
+from boxwright.detectors.centerpoint.objectives import PointObjective
+from boxwright.detectors.recipes import load_recipe
+from boxwright.detectors.trainer import train
 from boxwright.doctor import system
 from boxwright.engine import devices
-from boxwright.engine.training import objective as objectives
-from boxwright.engine.recipe import TrainConfig, load_recipe
 from boxwright.engine.graphs.replay import why_no_graphs
-from boxwright.detectors.trainer import train
+from boxwright.engine.recipe import TrainConfig
 from boxwright.ops import dispatch, probe
 
 CUDA = torch.device("cuda", 0)
@@ -178,15 +179,15 @@ def test_an_onnx_file_needs_no_triton(card, run, model_file, streets, tmp_path, 
 def test_running_out_of_memory_names_a_setting_that_continues_the_run(
     run, streets, tmp_path, monkeypatch
 ):
-    whole, calls = objectives.PointObjective.__call__, []
+    whole, calls = PointObjective.__call__, []
 
-    def losses(objective, *batch):
+    def losses(objective, batch):
         calls.append(len(batch[0]))
         if len(calls) > 3 and len(batch[0]) > 1:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
-        return whole(objective, *batch)
+        return whole(objective, batch)
 
-    monkeypatch.setattr(objectives.PointObjective, "__call__", losses)
+    monkeypatch.setattr(PointObjective, "__call__", losses)
     monkeypatch.setattr("boxwright.engine.training.loop._interval", lambda *_: -1)
     words = "train", "centerpoint-kitti-small", streets, "--out", tmp_path, *SETTINGS
     words += "--device", "cpu"  # a GPU's checks of its graph would add calls

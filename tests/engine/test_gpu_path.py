@@ -17,6 +17,7 @@ from support import (
     SMALL_SMOKE,
     SMALL_SPARSEDRIVE,
     SMALL_VOXELS,
+    TESTS,
     camera_batch,
     mono_batch,
     random_batch,
@@ -27,27 +28,22 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from support import TESTS
 import boxwright
-from boxwright.detectors.centerpoint.detector import LidarDetector
-from boxwright.detectors.sparsedrive.detector import MultiViewDetector
-from boxwright.engine.training.objective import (
-    MonoObjective,
-    MultiViewObjective,
-    Objective,
-    PointObjective,
-    SecondStageObjective,
-)
+from benchmarks.workloads import detector_of
 from boxwright.detectors.centerpoint.batches import capacity_inputs
-from boxwright.engine.recipe import TrainConfig
+from boxwright.detectors.centerpoint.objectives import PointObjective, SecondStageObjective
+from boxwright.detectors.smoke.method import MonoObjective
+from boxwright.detectors.sparsedrive.method import MultiViewObjective
 from boxwright.engine.graphs.replay import Replayed
+from boxwright.engine.recipe import TrainConfig
 from boxwright.engine.training.step import TrainStep
 from boxwright.losses import CenterLoss
 from boxwright.models.centerpoint.config import SecondStageConfig
 from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.lidar.voxels import Capacity, rows_needed
 from boxwright.models.layers import frozen
+from boxwright.models.lidar.encoder import Capacity
+from boxwright.models.lidar.voxels import VoxelBackbone
 from boxwright.models.smoke.model import Smoke
 from boxwright.models.sparsedrive.memory import Memory, Motion
 from boxwright.models.sparsedrive.model import SparseDrive, Views
@@ -60,7 +56,7 @@ CUDA = torch.device("cuda")
 @pytest.mark.parametrize("target", os.environ.get("BOXWRIGHT_TARGETS", "90 75 gfx942").split())
 def test_every_kernel_compiles(target):
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    script = (TESTS / "compile_kernels.py")
+    script = TESTS / "compile_kernels.py"
     done = subprocess.run(
         [sys.executable, script, target], env=environment, capture_output=True, text=True
     )
@@ -114,7 +110,7 @@ def launches(monkeypatch):
 def test_steps_never_wait_for_the_host(dtype, launches, rng):
     model, batch = CenterPoint(SMALL_NETWORK, 5), [t.to("meta") for t in random_batch(rng)]
     detect = frozen(model, dtype).to("meta")
-    step = TrainStep(Objective(model.to("meta"), dtype), TrainConfig(), 10)
+    step = TrainStep(PointObjective(model.to("meta"), dtype, TrainConfig()), TrainConfig(), 10)
     with OnDeviceOnly(), NoPythonData():
         for training in True, False:
             model.train(training)
@@ -217,7 +213,10 @@ def test_the_replayed_training_step_is_the_eager_one(rng, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = CenterPoint(SMALL_NETWORK, 5).cuda()
     eager, graphed = (
-        TrainStep(Objective(copy.deepcopy(model), torch.float32), TrainConfig(), 8) for _ in "ab"
+        TrainStep(
+            PointObjective(copy.deepcopy(model), torch.float32, TrainConfig()), TrainConfig(), 8
+        )
+        for _ in "ab"
     )
     replay = graphed.replayed(CUDA)
     for warm, batch in changing_batches(rng):
@@ -263,7 +262,7 @@ def test_the_replayed_voxel_training_step_learns_without_waiting(dtype, rng):
     objective = PointObjective(CenterPoint(SMALL_VOXELS, 5).cuda(), dtype, TrainConfig())
     replay = TrainStep(objective, TrainConfig(), 60).replayed(CUDA)
     batch = [tensor.cuda() for tensor in random_batch(rng)]
-    batch += [t.cuda() for t in capacity_inputs(rows_needed(batch[0], SMALL_VOXELS))]
+    batch += [t.cuda() for t in capacity_inputs(VoxelBackbone.rows_needed(batch[0], SMALL_VOXELS))]
     losses = [
         (without_waiting(replay, *batch) if k > 1 else replay(*batch))[0][0] for k in range(60)
     ]
@@ -275,10 +274,7 @@ def test_the_replayed_voxel_training_step_learns_without_waiting(dtype, rng):
 def test_two_voxel_stages_on_a_gpu_give_the_cpus_scores(rng, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = CenterPoint(TWO_STAGES, 5)
-    cpu, gpu = (
-        LidarDetector(model.config, model, (*"xyzit",), d, "float32", flip=True)
-        for d in ("cpu", "cuda")
-    )
+    cpu, gpu = (detector_of(model, d, "float32", "xyzit", flip=True) for d in ("cpu", "cuda"))
     for count in 600, 600, 600, 9000, 0:
         points = random_batch(rng, points=count)[0][1]
         assert gpu.detect(points).scores[:1] == pytest.approx(cpu.detect(points).scores[:1], 1e-2)
@@ -288,10 +284,7 @@ def test_two_voxel_stages_on_a_gpu_give_the_cpus_scores(rng, monkeypatch):
 def test_streaming_on_a_gpu_gives_the_cpus_scores(drives, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, dataset = SparseDrive(SMALL_SPARSEDRIVE), boxwright.open_dataset(drives)
-    streams = (
-        MultiViewDetector(model.config, model, d, "float32").detect_all(dataset)
-        for d in ("cpu", "cuda")
-    )
+    streams = (detector_of(model, d, "float32").detect_all(dataset) for d in ("cpu", "cuda"))
     for ours, theirs in zip(*streams, strict=True):
         assert ours.scores[0] == pytest.approx(theirs.scores[0], rel=1e-2)
 

@@ -13,11 +13,11 @@ from support import SMALL_VOXELS, TINY, TINY_CAMERA, TINY_MONO, random_batch
 from torch.testing import assert_close
 
 import boxwright as bw
-from boxwright.engine.training import objective as objectives
-from boxwright.engine.graphs import replay
+from benchmarks.workloads import detector_of
 from boxwright.detectors import trainer
-from boxwright.detectors.centerpoint.detector import LidarDetector
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.centerpoint.objectives import PointObjective
+from boxwright.detectors.recipes import load_recipe
+from boxwright.engine.graphs import replay
 from boxwright.engine.graphs.replay import Replayed
 from boxwright.models.centerpoint.model import CenterPoint
 
@@ -109,14 +109,14 @@ def stale_graph(patch):
 
 def waiting_step(patch):
     """A step that reads a value on the host, after it has changed the norms' statistics."""
-    whole = objectives.PointObjective.__call__
+    whole = PointObjective.__call__
 
-    def losses(objective, *batch):
-        terms = whole(objective, *batch)
+    def losses(objective, batch):
+        terms = whole(objective, batch)
         assert terms["heat"].item() > 0
         return terms
 
-    patch.setattr(objectives.PointObjective, "__call__", losses)
+    patch.setattr(PointObjective, "__call__", losses)
 
 
 def failing_replay(patch):
@@ -189,7 +189,7 @@ def test_a_scan_with_more_voxels_than_any_before_loses_none(rng):
         scans.append(random_batch(rng, points=points)[0][1])
 
     def scores():
-        detector = LidarDetector(model.config, model, (*"xyzit",), "cpu", "float32")
+        detector = detector_of(model, "cpu", "float32", "xyzit")
         return [detector.detect(scan).scores for scan in scans]
 
     expected = scores()

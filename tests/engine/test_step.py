@@ -6,8 +6,9 @@ from msgspec.structs import replace
 from support import SMALL_NETWORK, random_batch
 from torch.testing import assert_close
 
-from boxwright.engine.training.objective import Objective, PointObjective
+from boxwright.detectors.centerpoint.objectives import PointObjective
 from boxwright.engine.recipe import TrainConfig
+from boxwright.engine.training.objective import ParameterGroup
 from boxwright.engine.training.step import TrainStep, dropping, one_cycle, warm_cosine
 from boxwright.models.centerpoint.model import CenterPoint
 
@@ -23,7 +24,10 @@ def test_the_published_cycle(progress, rate, beta):
 
 def test_the_update_is_clipping_and_torch_adamw(rng):
     model, config = CenterPoint(SMALL_NETWORK, 5), TrainConfig(weight_decay=0.5, clip_norm=2)
-    twin, step = copy.deepcopy(model), TrainStep(Objective(model, torch.float32), config, 5)
+    twin, step = (
+        copy.deepcopy(model),
+        TrainStep(PointObjective(model, torch.float32, TrainConfig()), config, 5),
+    )
     optimiser = torch.optim.AdamW(twin.parameters(), weight_decay=config.weight_decay)
     for number in range(5):
         batch = random_batch(rng)
@@ -40,7 +44,7 @@ def test_the_update_is_clipping_and_torch_adamw(rng):
 
 def test_a_non_finite_step_is_counted_and_changes_nothing(rng):
     model, batch = CenterPoint(SMALL_NETWORK, 5), random_batch(rng)
-    step = TrainStep(Objective(model, torch.float32), TrainConfig(), 10)
+    step = TrainStep(PointObjective(model, torch.float32, TrainConfig()), TrainConfig(), 10)
 
     def snapshot():
         return copy.deepcopy({k: v for k, v in (model.state_dict() | step.state).items() if v.ndim})
@@ -88,3 +92,23 @@ def test_the_warm_up_trains_the_heat_map_alone_and_only_the_offset_decays(head, 
     assert objective.mode() != warming
     step(*batch)
     assert "box" in step.figure_names and (model.head.boxes(shared, cells) != before).all()
+
+
+def test_groups_have_their_rates_wherever_they_lie_and_frozen_weights_stay(rng):
+    class Grouped(PointObjective):
+        def parameter_groups(self, config):
+            return {"neck": ParameterGroup(self.model.neck.parameters(), 0.25)}
+
+    model, batch = CenterPoint(SMALL_NETWORK, 5), random_batch(rng)
+    config, changes = TrainConfig(weight_decay=0.5, learning_rate=0.1), []
+    model.head.shared.requires_grad_(False)
+    for kind in PointObjective, Grouped:
+        own = copy.deepcopy(model)
+        TrainStep(kind(own, torch.float32, config), config, 5)(*batch)
+        pairs = zip(own.named_parameters(), model.parameters(), strict=True)
+        changes.append({name: (after - before).detach() for (name, after), before in pairs})
+    plain, grouped = changes
+    for name, change in plain.items():
+        assert change.any() != name.startswith("head.shared."), name
+        share = 0.25 if name.startswith("neck.") else 1
+        torch.testing.assert_close(grouped[name], share * change, rtol=1e-3, atol=1e-6)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from pypcd4 import Encoding, PointCloud
-from support import read_cloud
+from support import read_cloud, yard
 
 import boxwright as bw
 from boxwright.data.io.columns import count_columns
@@ -262,3 +262,10 @@ def test_what_spreadsheets_do_to_cells(tmp_path):
         path.write_text(f"{header}{error},2,3,4,5,6,0,car,7")
         with pytest.raises(bw.InputError, match="line 2: x must be a number"):
             read_boxes(path)
+
+
+def test_a_file_has_one_separator(tmp_path):
+    path = yard(tmp_path, 1) / "labels/0.txt"
+    rows = ["9 0 0 4 2 1 0 cart", "9\t3\t0\t4\t2\t1\t0\tcart", "9 6 0 4 2 1 0 a,b,c,d,e"]
+    path.write_text("\n".join([rows[0], *rows]))
+    assert bw.open_dataset(tmp_path)[0].boxes.names == ["cart", "cart", "cart", "a,b,c,d,e"]

@@ -8,10 +8,10 @@ from PIL import Image
 from support import random_boxes
 
 import boxwright as bw
+from boxwright.geometry import rotation_z, wrap_angle
 from boxwright.layouts.kitti import rows as kitti
 from boxwright.layouts.kitti.calibration import read_calibration
 from boxwright.layouts.kitti.convert import boxes_from_rows, rows_from_boxes
-from boxwright.geometry import rotation_z, wrap_angle
 
 CAR = "Car 0.00 0 -1.58 587.0 173.3 614.1 200.1 1.5 1.6 4.0 -2.0 1.7 20.0 0.0"
 DONT_CARE = "DontCare -1 -1 -10 800 163 825 184 -1 -1 -1 -1000 -1000 -1000 -10"

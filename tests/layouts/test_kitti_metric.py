@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import boxwright as bw
+from boxwright.layouts import read_results as results_of
 from boxwright.layouts.kitti.rows import Rows
-from boxwright.metrics import read_results as results_of
 from boxwright.layouts.kitti.scores import evaluate
 
 

@@ -9,10 +9,8 @@ from numpy.testing import assert_allclose
 from support import Tables
 
 import boxwright as bw
-from boxwright.layouts.nuscenes import index
-from boxwright.layouts.nuscenes import official
-from boxwright.layouts.nuscenes import tables
 from boxwright.geometry import transform_points
+from boxwright.layouts.nuscenes import index, official, tables
 
 
 def world_counts(frame):

@@ -17,10 +17,10 @@ from scipy.spatial.transform import Rotation
 from support import read_cloud, yard
 
 import boxwright as bw
+from boxwright.data.augment.objects import ObjectsConfig, vary_objects
 from boxwright.data.io.rows import read_boxes
 from boxwright.layouts.kitti.calibration import calibration_text
 from boxwright.layouts.kitti.convert import boxes_from_rows, rows_from_boxes
-from boxwright.data.augment.objects import ObjectsConfig, vary_objects
 
 BOXES = np.array([[11.5, -2.25, -0.5, 4, 2, 1.5, 0.5], [7.5, 8.5, 0.25, 3, 1, 1, -3]])
 A, B = "11.5 -2.25 -0.5 4 2 1.5 0.5", "7.5 8.5 0.25 3 1 1 -3"

@@ -9,9 +9,9 @@ from support import unsettled
 from torch import distributed, nn
 from torch.testing import assert_close
 
+from boxwright.models.image.backbone import Backbone
 from boxwright.models.image.config import BackboneConfig
 from boxwright.models.image.folding import ConvRelu, with_fused_norms
-from boxwright.models.image.backbone import Backbone
 from boxwright.models.layers import ConvNorm, frozen
 from boxwright.models.norms import GroupNorm, norm_relu_rows, normed
 from boxwright.models.smoke.network import Merge, Unit

@@ -12,8 +12,8 @@ from torch.testing import assert_close
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.centerpoint.network import CenterHead
-from boxwright.models.lidar.pillars import PillarEncoder
 from boxwright.models.layers import frozen
+from boxwright.models.lidar.pillars import PillarEncoder
 from boxwright.models.sparse_branches import SparseBranches
 from boxwright.ops.pillars import group_points
 

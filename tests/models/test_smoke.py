@@ -2,23 +2,22 @@
 
 import doctest
 import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from msgspec.structs import replace
 from numpy.testing import assert_allclose
-from support import SMALL_SMOKE, mono_batch, tensor
+from support import SMALL_SMOKE, TESTS, mono_batch, tensor
 from torch.testing import assert_close
 
-from support import TESTS
 import boxwright as bw
-from boxwright.layouts.kitti import rows as kitti
+from boxwright.detectors.recipes import load_recipe
+from boxwright.detectors.smoke.batches import MonoBatch
 from boxwright.detectors.smoke.inputs import in_cells, view_from_image
-from boxwright.engine.training.objective import MonoObjective
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.smoke.method import MonoObjective
 from boxwright.geometry import mirrored_boxes, mirrored_projection, transform_points, wrap_angle
+from boxwright.layouts.kitti import rows as kitti
 from boxwright.models.image.config import BackboneConfig
 from boxwright.models.layers import frozen
 from boxwright.models.smoke.coder import Coder, alpha_of
@@ -173,7 +172,7 @@ def test_every_neck_trains_in_half_precision_with_or_without_labels(neck, rng):
     objective = MonoObjective(Smoke(replace(SMALL_SMOKE, neck=neck)), torch.bfloat16)
     batch = mono_batch(rng)
     for labels in batch[4], torch.full_like(batch[4], -1):
-        sum(objective(*batch[:4], labels, batch[5]).values()).backward()
+        sum(objective(MonoBatch(*batch)._replace(labels=labels)).values()).backward()
     assert all(p.grad.isfinite().all() for p in objective.model.parameters())
 
 

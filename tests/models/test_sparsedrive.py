@@ -8,8 +8,9 @@ from support import SMALL_SPARSEDRIVE, TINY_CAMERA, camera_batch, random_boxes
 from torch.testing import assert_close
 
 from boxwright.detectors.images import transform_colours
-from boxwright.engine.training.objective import MultiViewObjective
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.recipes import load_recipe
+from boxwright.detectors.sparsedrive.batches import ClipBatch
+from boxwright.detectors.sparsedrive.method import MultiViewObjective
 from boxwright.geometry import rotation_z
 from boxwright.models.layers import frozen
 from boxwright.models.sparsedrive import LossConfig, Matcher, SetLoss, anchors, decode, encode
@@ -266,7 +267,7 @@ def test_noisy_queries_never_leak_into_the_ordinary_ones(model, rng):
     plain.load_state_dict(model.state_dict())
     objectives = [MultiViewObjective(m, torch.float32, 2) for m in (model, plain)]
     for batch in camera_batch(rng), camera_batch(rng):
-        with_noise, without = (objective(*batch) for objective in objectives)
+        with_noise, without = (objective(ClipBatch(*batch)) for objective in objectives)
         assert_close({name: with_noise[name] for name in without}, without)
     assert with_noise["denoising_box"] > 0 and objectives[0].state["noisy.features"].any()
 
@@ -282,5 +283,5 @@ def test_every_loss_is_finite_even_in_a_frame_with_no_labels(change, rng):
     objective = MultiViewObjective(model, torch.float32, 2)
     for frames in 0, slice(None):
         batch[-2][frames] = -1
-        sum(objective(*batch).values()).backward()
+        sum(objective(ClipBatch(*batch)).values()).backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)

@@ -1,23 +1,22 @@
 import copy
 import re
-from pathlib import Path
 
 import pytest
 import torch
 from msgspec.structs import replace
-from support import SMALL_VOXELS, random_batch, unsettled
+from support import SMALL_VOXELS, TESTS, random_batch, unsettled
 from torch import nn
 from torch.testing import assert_close
 
-from support import TESTS
 import boxwright as bw
 from benchmarks.voxels import PeerBackbone
 from boxwright.detectors.centerpoint.batches import PointBatches
-from boxwright.engine.recipe import load_recipe
+from boxwright.detectors.recipes import load_recipe
 from boxwright.models.centerpoint.config import VoxelConfig
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.lidar.voxels import Capacity, VoxelBackbone, rows_needed
 from boxwright.models.layers import frozen
+from boxwright.models.lidar.encoder import Capacity
+from boxwright.models.lidar.voxels import VoxelBackbone
 from boxwright.models.norms import norm_relu_rows
 
 
@@ -74,7 +73,7 @@ def test_the_norm_of_padded_rows_is_batch_norm(training, rows, channels, device,
 
 def test_a_capacity_changes_nothing_and_a_smaller_one_is_refused(rng):
     batch, results = random_batch(rng), []
-    least = rows_needed(batch[0], SMALL_VOXELS)
+    least = VoxelBackbone.rows_needed(batch[0], SMALL_VOXELS)
     for capacity in None, Capacity(least), Capacity([3 * rows for rows in least]):
         torch.manual_seed(0)
         model = CenterPoint(SMALL_VOXELS, 5)
@@ -93,7 +92,7 @@ def test_too_few_rows_at_any_level_are_reported(max_points, device, rng):
     config = replace(SMALL_VOXELS, max_points=max_points, voxels=VoxelConfig(0.25, (4,) * 5, False))
     backbone = frozen(VoxelBackbone(5, config), torch.float32).to(device)
     points = random_batch(rng, frames=1, points=30)[0].to(device)
-    least, fits = rows_needed(points, config), torch.tensor(False, device=device)
+    least, fits = VoxelBackbone.rows_needed(points, config), torch.tensor(False, device=device)
     for level in 0, 3, None:
         rows = [count - (k == level) for k, count in enumerate(least)]
         backbone(points, torch.float32, Capacity(rows, fits))
@@ -104,7 +103,7 @@ def test_the_loader_counts_the_voxels_of_the_largest_pass(streets):
     recipe = load_recipe("centerpoint-kitti-voxel", ["train.micro_batch=2"])
     batches = PointBatches(bw.open_dataset(streets), recipe, 0, fixed_shapes=True)
     points, _, _, *capacity = next(batches.stream(0, workers=1, pin=False))
-    needed = [rows_needed(frames, recipe.model) for frames in points.chunk(2)]
+    needed = [VoxelBackbone.rows_needed(frames, recipe.model) for frames in points.chunk(2)]
     for rows, *counts in zip(map(len, capacity), *needed, strict=True):
         assert max(counts) <= rows <= 1.07 * max(counts) + 1024
 

@@ -10,7 +10,7 @@ from support import AUTO, SETTINGS, texts_in, yard
 
 import boxwright as bw
 from boxwright.engine.training import loop
-from boxwright.engine.training.batches import Batches
+from boxwright.engine.training.batches import Batches, flattened
 from boxwright.outputs import Origin, Output, recorded
 
 ORIGIN = Origin("predict", "detections", "a", 1, "data", "val")
@@ -169,7 +169,9 @@ def test_a_run_does_not_continue_on_changed_files(changed, copy, run, tmp_path, 
     words = "train", "centerpoint-kitti-small", copy, "--out", tmp_path / "run", *SETTINGS
     with monkeypatch.context() as patch:
         patch.setattr(loop, "_interval", lambda *_: -1)
-        patch.setattr(Batches, "__getitem__", lambda b, k: b.batch(k) if k < 2 else bw.InputError())
+        patch.setattr(
+            Batches, "__getitem__", lambda b, k: flattened(b.batch(k)) if k < 2 else bw.InputError()
+        )
         run(*words, status=2)
     path = copy / "training" / changed
     if path.suffix == ".bin":

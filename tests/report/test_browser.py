@@ -10,7 +10,7 @@ from support import as_folder
 
 import boxwright as bw
 from boxwright.data.io.rows import result_rows
-from boxwright.metrics import read_results
+from boxwright.layouts import read_results
 
 NAME = "<script>document.title='run'</script>$_$"
 

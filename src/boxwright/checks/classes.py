@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from boxwright.checks.findings import ALL, Finding, some
-from boxwright.data import Dataset, open_dataset
+from boxwright.data import Dataset
 from boxwright.errors import InputError
 from boxwright.geometry import Array
 from boxwright.omissions import Ledger
@@ -51,7 +51,7 @@ def split_findings(dataset: Dataset, classes: Mapping[str, set[str]]) -> Iterato
     sides: list[list[set[str]]] = []
     with Ledger(), suppress(InputError):  # a list that cannot be read has its own finding
         if dataset.has_split("val"):
-            splits = [open_dataset(dataset.root, split).ids for split in ("train", "val")]
+            splits = [dataset.with_split(split).ids for split in ("train", "val")]
             sides = [[classes[name] for name in ids if name in classes] for ids in splits]
     if not (sides and all(sides)):
         return

@@ -13,7 +13,7 @@ from boxwright.checks.classes import shape_findings, split_findings
 from boxwright.checks.findings import ALL, Finding, some
 from boxwright.checks.readings import convention_findings, lone_findings, point_counts
 from boxwright.console import progress
-from boxwright.data import Dataset, Frame, open_dataset, open_everything
+from boxwright.data import Dataset, Frame
 from boxwright.data.io.intensity import MixedScalesError
 from boxwright.data.listed import ListedDataset
 from boxwright.errors import InputError
@@ -111,10 +111,12 @@ def check(dataset: Dataset, most: int | None = None, opening: Sequence[Omission]
         name: list(pair)
         for name, pair in zip(dataset.point_fields if tally.extremes else (), limits, strict=True)
     }
+    with Ledger():  # opening the other splits would count the same again
+        of_layout = list(_layout_findings(dataset))
     findings = [
         *_file_findings(tally),
         *_box_findings(boxes, held, tally),
-        *_layout_findings(dataset),
+        *of_layout,
         *(split_findings(dataset, tally.classes) if len(sample) == len(dataset) else ()),
         *(
             Finding(
@@ -187,8 +189,7 @@ def _box_findings(boxes: Array, held: Array, tally: _Tally) -> Iterator[Finding]
 def _layout_findings(dataset: Dataset) -> Iterator[Finding]:
     if not isinstance(dataset, ListedDataset):
         return
-    whole = open_everything(dataset.root)
-    assert isinstance(whole, ListedDataset)
+    whole = dataset.everything(dataset.root)
     paths = [whole.label_path(index) for index in range(len(whole))]
     files = set(whole.label_files())
     if alone := [str(whole.scan_path(k)) for k, path in enumerate(paths) if path not in files]:
@@ -200,7 +201,7 @@ def _layout_findings(dataset: Dataset) -> Iterator[Finding]:
         yield Finding("unpaired", evidence, fix, ALL if files.isdisjoint(paths) else ())
     if dataset.has_split("train") and dataset.has_split("val"):
         try:
-            train, val = (set(open_dataset(dataset.root, split).ids) for split in ("train", "val"))
+            train, val = (set(dataset.with_split(split).ids) for split in ("train", "val"))
         except InputError as error:
             yield Finding("unreadable", str(error), "Mend the list.", ALL)
             return

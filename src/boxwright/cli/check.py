@@ -17,7 +17,7 @@ def check(
     import msgspec
 
     from boxwright import checks
-    from boxwright.data import open_dataset, open_everything
+    from boxwright.layouts import open_dataset, open_everything
     from boxwright.omissions import Ledger
     from boxwright.outputs import Output
     from boxwright.report.tables import survey_text

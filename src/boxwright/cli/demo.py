@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from typer import Option
 
+from boxwright.cli.allocator import keep_freed_memory
 from boxwright.cli.evaluate import evaluate
 from boxwright.cli.options import Changes, Device, Force, Seed
 from boxwright.cli.predict import predict
@@ -78,23 +79,25 @@ def demo(
     Steps that are already finished in the folder are kept, unless --force is given.
     """
     from boxwright.console import note
-    from boxwright.data import layout_of, open_dataset
     from boxwright.detectors import trainer
-    from boxwright.engine.devices import pick_device
     from boxwright.detectors.model_file import load
-    from boxwright.engine.recipe import load_recipe
+    from boxwright.detectors.recipes import load_recipe
+    from boxwright.engine.devices import pick_device
     from boxwright.engine.training.run_folder import RunFolder
     from boxwright.errors import require
+    from boxwright.layouts import layout_of, open_dataset
     from boxwright.outputs import Output
     from boxwright.report.pictures import save_camera_views, save_top_views
 
     pick_device(device)
+    keep_freed_memory()
     chosen = _DEMOS[model]
     recipe = load_recipe(chosen.recipe, [*chosen.changes, *(changes or ())])
     out, sequences = out or Path(chosen.folder), chosen.simulation.get("layout") == "nuscenes"
     data, run = out / "data", RunFolder(out / "run")
+    held = layout_of(data)
     require(
-        layout_of(data) in (None, "nuscenes" if sequences else "kitti")
+        (not held or held.name == chosen.simulation.get("layout", "kitti"))
         and (force or not run.recipe.is_file() or load_recipe(run.recipe).kind == model),
         f"{out}: holds the demo of another model. Use another --out.",
     )
@@ -122,7 +125,7 @@ def demo(
         for frame in islice(dataset, 3)
     ]
     with Output.of(picture, "demo", "picture", force).writing() as (path,):
-        if recipe.sensor == "camera":
+        if "lidar" not in recipe.sensors:
             save_camera_views(path, frames[-1], found[-1], chosen.min_score)
         else:
             save_top_views(path, frames, found, chosen.min_score)

@@ -38,7 +38,7 @@ def export(
     from boxwright.engine.memory import explaining_memory
     from boxwright.omissions import accounted
 
-    suffixes = (".onnx", *ENGINE_SUFFIXES * (target == "tensorrt"))
+    suffixes = (".onnx", *ENGINE_SUFFIXES) if target == "tensorrt" else (".onnx",)
     require(out.suffix in suffixes, f"{out}: the name must end in {' or '.join(suffixes)}")
     require(force or not out.exists(), f"{out}: exists. Use another --out, or --force.")
     require(not lidar_height, "--lidar-height is only for --target autoware")

@@ -1,4 +1,8 @@
-"""`--devices N`: the same command in N processes on this machine."""
+"""`--devices N`: the same command in N processes on this machine.
+
+`torchrun` works too, but is not used here. It turns a user's mistake into a traceback and status 1,
+kills processes that are still saving 30 seconds after SIGTERM, and must import PyTorch first.
+"""
 
 import os
 import signal

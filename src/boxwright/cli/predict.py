@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from boxwright.cli.allocator import keep_freed_memory
 from boxwright.cli.launch import spread_over
 from boxwright.cli.options import Device, Devices, Force, Model, Split
 
@@ -45,16 +46,17 @@ def predict(
 ) -> None:
     """Find boxes. A dataset's results are in its official submission format."""
     spread_over(devices)
+    keep_freed_memory()
 
     import functools
 
-    from boxwright.data import layout_of
     from boxwright.data.io.sensors import IMAGE_SUFFIXES
     from boxwright.detectors.model_file import load, model_path
-    from boxwright.engine.inference.predict import Prediction
     from boxwright.detectors.smoke.single_image import predict_image
     from boxwright.engine.distributed.world import joined
+    from boxwright.engine.inference.predict import Prediction
     from boxwright.errors import require
+    from boxwright.layouts import layout_of
 
     require(source.exists(), f"{source}: no such file or folder")
     is_image, is_dataset = source.suffix in IMAGE_SUFFIXES, bool(layout_of(source))

@@ -21,12 +21,13 @@ def simulate(
     force: Force = False,
 ) -> None:
     """Write a dataset of simulated streets."""
-    from boxwright.data import layout_of
+    from boxwright.errors import require
+    from boxwright.layouts import layout_of
     from boxwright.layouts.kitti.simulated import simulate_kitti
     from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
-    from boxwright.errors import require
 
-    require(layout_of(out) in (None, layout), f"{out}: holds a dataset in another layout")
+    held = layout_of(out)
+    require(not held or held.name == layout, f"{out}: holds a dataset in another layout")
     arguments = out, train_frames, val_frames, seed, force
     if layout == "kitti":
         simulate_kitti(*arguments, images=images, level=level)

@@ -15,9 +15,9 @@ def track(
     force: Force = False,
 ) -> None:
     """Link detections into tracks, and write those in the dataset's format."""
-    from boxwright.data import open_dataset
-    from boxwright.omissions import accounted
     from boxwright.jobs.track import track_file
+    from boxwright.layouts import open_dataset
+    from boxwright.omissions import accounted
 
     with accounted():
         dataset = open_dataset(data, split)

@@ -3,13 +3,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from boxwright import console
+from boxwright.cli.allocator import keep_freed_memory
 from boxwright.cli.launch import spread_over
 from boxwright.cli.options import Changes, Data, Device, Devices, Force, Seed
-from boxwright.cli.recipes import chosen_recipe
-from boxwright.errors import require
-from boxwright.omissions import Ledger
-
-_REPORTED_FRAMES = 50  # of the training split, where there is no validation
 
 
 def train(
@@ -32,46 +29,26 @@ def train(
     """Train a model. The same command continues an interrupted run."""
     from boxwright.engine.training.run_folder import RunFolder
 
-    run, changes = RunFolder(out), list(changes or ())
+    run = RunFolder(out)
     run.require_unfinished(force)  # before the second that importing PyTorch takes
     spread_over(devices)
-    with Ledger():  # training counts the same again
-        settings = chosen_recipe(recipe, changes, data)
-        if first_stage:
-            require(settings.kind == "centerpoint", "--first-stage is only for centerpoint")
-            settings = chosen_recipe(recipe, [*changes, "model.second_stage.enabled=true"], data)
+    keep_freed_memory()
 
-    from boxwright.detectors import trainer
-    from boxwright.detectors.model_file import load
-    from boxwright.engine.training.splits import training_split
-    from boxwright.engine.distributed.world import joined
-    from boxwright.metrics import Results, gathered
-    from boxwright.report.page import report_page
-    from boxwright.report.tables import table
+    from boxwright.jobs.train import train
 
-    def report(results: Results | None) -> None:
-        if validated := results is not None:
-            print(table(results.scores()[0]))
-        print(f"Saved {run.model}", flush=True)
-        if results is None:
-            seen = training_split(data, settings)
-            seen = seen.subset(range(min(len(seen), _REPORTED_FRAMES)))
-            results = gathered(seen, load(run.model, device).detect_all(seen))
-        page = report_page(results.dataset, results, 0 if validated else len(results.dataset))
-        run.report_output(force).write([page])
-        print(f"Wrote a report to {run.report}")
-
-    with joined(device) as (world, device):
-        trainer.train(
-            settings,
-            data,
-            out,
-            seed=seed,
-            device=device,
-            workers=workers,
-            force=force,
-            first_stage=first_stage,
-            checked=check,
-            world=world,
-            report=report,
-        )
+    scores = train(
+        recipe,
+        data,
+        out,
+        changes=changes or (),
+        seed=seed,
+        device=device,
+        workers=workers,
+        force=force,
+        first_stage=first_stage,
+        check=check,
+    )
+    if scores:
+        print(scores)
+    if not console.quiet:  # as all processes but the first are
+        print(f"Saved {run.model}\nWrote a report to {run.report}")

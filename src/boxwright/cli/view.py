@@ -21,9 +21,8 @@ def view(
     force: Force = False,
 ) -> None:
     """Look at scans, labels and predictions in 3D in a browser, or write a report."""
-    from boxwright.data import open_dataset, open_everything
     from boxwright.data.provenance import traced, trained_frames
-    from boxwright.metrics import read_results
+    from boxwright.layouts import open_dataset, open_everything, read_results
     from boxwright.omissions import accounted
     from boxwright.outputs import Output
 

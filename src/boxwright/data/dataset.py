@@ -2,9 +2,9 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 
@@ -13,12 +13,17 @@ from boxwright.data.io.scans import Scans
 from boxwright.errors import require
 from boxwright.files import fingerprints
 from boxwright.geometry import Array, Boxes, chosen_rows
-from boxwright.omissions import Reason
+from boxwright.omissions import Reason, record
 
 NO_SENSOR = Reason(
     "missing-files",
     "frames are left out, since the model's scan or image is missing",
     "Add the files to use them.",
+)
+UNLABELLED = Reason(
+    "unpaired",
+    "frames are left out, since they have no label file",
+    "A frame with no objects has an empty one.",
 )
 TILTED = Reason(
     "tilt",
@@ -29,16 +34,42 @@ TILTED = Reason(
 MOST_TILT = np.radians(8)
 
 
-class Dataset(ABC):
-    """The frames of one split. Those of a scene follow each other in the order of time."""
+class Moment(NamedTuple):
+    scene: str | None = None
+    timestamp: float | None = None
+    world_from_lidar: Array | None = None
 
-    layout: str  # as `simulate --layout` names it
+
+class Dataset(ABC):
+    """The frames of one split. Those of a scene follow each other in the order of time.
+
+    A layout's reader sets the attributes that have no value here, and gives the abstract methods.
+    """
+
     root: Path
     folder: Path  # frames with the same folder and id are the same frame
     split: str
     ids: list[str]
     scans: Scans
     background_classes: tuple[str, ...] = ()  # that the layout's own benchmark does not score
+    renumbered_splits: tuple[str, ...] = ()  # whose ids name other frames than the rest's do
+    time_hint = "a timestamp for each frame"  # how to give times, as the end of a sentence
+
+    @abstractmethod
+    def __init__(self, root: Path, split: str | None = None) -> None:
+        """With no `split`: "val", or every frame if it has none. "all" is always every frame."""
+
+    @staticmethod
+    @abstractmethod
+    def recognises(root: Path) -> bool:
+        """Whether this path holds a dataset in this layout. It must be quick."""
+
+    @classmethod
+    def everything(cls, root: Path) -> Self:
+        return cls(root, "all")
+
+    def with_split(self, split: str) -> Self:
+        return type(self)(self.root, split)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -104,9 +135,17 @@ class Dataset(ABC):
         return self.root.resolve().name
 
     @property
-    @abstractmethod
+    def scored_classes(self) -> tuple[str, ...]:
+        """Those of the layout's own benchmark, if results can have no others."""
+        return ()
+
+    def has_labels(self, index: int) -> bool:
+        return True
+
+    @property
     def is_labelled(self) -> bool:
         """Whether any frame has labels."""
+        return any(map(self.has_labels, range(len(self))))
 
     @abstractmethod
     def sensor_path(self, index: int, sensor: str) -> Path | None:
@@ -120,33 +159,49 @@ class Dataset(ABC):
         """Where a frame's labels are, for messages."""
         return f"frame {self.ids[index]}"
 
-    @abstractmethod
     def present(self, sensor: str) -> Self:
         """Without the frames whose "lidar" or "camera" files were never downloaded."""
+        return self._keeping(
+            [bool(p and p.is_file()) for p in self.sensor_paths(sensor)], NO_SENSOR
+        )
+
+    def trainable(self) -> Self:
+        """The frames that have labels."""
+        require(self.is_labelled, f"{self.root}: no frame of split {self.split!r} has labels")
+        return self._keeping(list(map(self.has_labels, range(len(self)))), UNLABELLED)
+
+    def _keeping(self, kept: Sequence[bool], reason: Reason) -> Self:
+        others = [name for name, stays in zip(self.ids, kept, strict=True) if not stays]
+        record(reason, self.split, len(others), len(self), others)
+        return self.subset(index for index, stays in enumerate(kept) if stays)
+
+    def moment(self, index: int) -> Moment:
+        frame = self.frame(index)
+        return Moment(frame.scene, frame.timestamp, frame.world_from_lidar)
 
     @property
     def scenes(self) -> Array:
-        """A number for each frame's scene. Without sequences, each frame is its own."""
-        return np.arange(len(self))
+        """A number for each frame's scene. Without timestamps, each frame is its own."""
+        moments = list(map(self.moment, range(len(self))))
+        if any(moment.timestamp is None for moment in moments):
+            return np.arange(len(self))
+        return np.unique([moment.scene or "" for moment in moments], return_inverse=True)[1]
 
     @abstractmethod
     def frame(self, index: int) -> Frame: ...
 
     @abstractmethod
-    def trainable(self) -> Self:
-        """The frames that have labels."""
-
-    @abstractmethod
     def boxes(self, index: int) -> Boxes:
         """A labelled frame's boxes, without reading its scan."""
 
-    @abstractmethod
     def label_record(self, index: int) -> str:
         """Text that changes with a frame's labels, and is the same on any machine."""
+        boxes = self.boxes(index)
+        return repr([boxes.names, boxes.geometry.round(6).tolist()])
 
-    @abstractmethod
     def check_scans(self, index: int, sweeps: int) -> None:
         """Raise now if a scan that this frame needs is missing or cut off."""
+        self.frame(index).read_points(sweeps)
 
     @abstractmethod
     def sources(self) -> list[Path]:
@@ -170,6 +225,13 @@ class Dataset(ABC):
         """Whether the dataset lists the members of this split."""
 
     @property
-    @abstractmethod
     def split_hint(self) -> str:
         """How to define the splits, as the end of a sentence."""
+        return 'give the dataset the splits "train" and "val"'
+
+
+def with_sensors[D: Dataset](dataset: D, sensors: Sequence[str]) -> D:
+    """The frames that have all these sensors' files. If none has, all, so that a read names one."""
+    for sensor in sensors:
+        dataset = dataset.present(sensor) or dataset
+    return dataset

@@ -3,14 +3,16 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from boxwright.data.io.clock import LATEST
 from boxwright.data.io.clouds import as_rows, by_name, usual_names
 from boxwright.data.io.intensity import Intensities
-from boxwright.data.io.scans import stacked
+from boxwright.data.io.scans import ScanFormat, stacked
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes, Camera, as_array, as_pose
 
@@ -72,6 +74,18 @@ class Frame:
     intensity_scale: float | None = None  # the brightest return's value, if that is known
     intensities: Intensities | None = None  # what its whole dataset's values show
     _scan: _Scan | None = None  # a field, so that `dataclasses.replace` carries it over
+
+    @classmethod
+    def of_scan(cls, name: str, path: Path, form: ScanFormat, **others: Any) -> Self:
+        """A frame that has one scan and no sweeps, and reads it when its points are first used."""
+        return cls(
+            name,
+            partial(_read_single_scan, form, path),
+            point_fields=form.fields,
+            intensity_scale=form.declared_scale,
+            intensities=form.intensities,
+            **others,
+        )
 
     def __post_init__(self) -> None:
         own, name = vars(self), f"frame {self.id}"
@@ -158,3 +172,9 @@ def _table(points: Any, fields: Sequence[str], name: str) -> tuple[Any, tuple[st
     if points.ndim != 2:
         points = as_rows(as_array(points, name), name)
     return points, tuple(fields)
+
+
+def _read_single_scan(
+    form: ScanFormat, path: Path, sweeps: int, drop_near: bool, fields: Sequence[str]
+) -> Array:
+    return form.read(path, fields)

@@ -4,16 +4,10 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Self
 
-from boxwright.data.dataset import NO_SENSOR, Dataset
-from boxwright.errors import InputError, require
-from boxwright.files import files_in, read_lines, spelt, uncommented
-from boxwright.omissions import Reason, record
-
-_UNLABELLED = Reason(
-    "unpaired",
-    "frames are left out, since they have no label file",
-    "A frame with no objects has an empty one.",
-)
+from boxwright.data.dataset import NO_SENSOR, UNLABELLED, Dataset
+from boxwright.errors import require
+from boxwright.files import read_lines, spelt, uncommented
+from boxwright.omissions import record
 
 
 class ListedDataset(Dataset):
@@ -31,10 +25,6 @@ class ListedDataset(Dataset):
     def label_files(self) -> list[Path]:
         """All that lie among the labels, in any split."""
 
-    @property
-    def is_labelled(self) -> bool:
-        return any(map(self.has_labels, range(len(self))))
-
     def sensor_path(self, index: int, sensor: str) -> Path | None:
         if sensor == "lidar":
             return self.scan_path(index)
@@ -45,9 +35,10 @@ class ListedDataset(Dataset):
         if sensor == "lidar":
             return self
         whole = [bool(paths) and all(paths) for paths in map(self.image_paths, range(len(self)))]
-        lacking = [name for name, kept in zip(self.ids, whole, strict=True) if not kept]
-        record(NO_SENSOR, self.split, len(lacking), len(self), lacking)
-        return self.subset(index for index, kept in enumerate(whole) if kept)
+        return self._keeping(whole, NO_SENSOR)
+
+    def check_scans(self, index: int, sweeps: int) -> None:
+        self.scans.format.read(self.scan_path(index))
 
     def has_labels(self, index: int) -> bool:
         return self.label_path(index).is_file()
@@ -80,29 +71,8 @@ class ListedDataset(Dataset):
             require(
                 there, f"{self.scan_path(index)}: no such scan, but split {self.split!r} lists it"
             )
-        record(_UNLABELLED, self.split, len(others), len(self), map(self.label_source, others))
+        record(UNLABELLED, self.split, len(others), len(self), map(self.label_source, others))
         return self.subset(labelled)
-
-    def result_files(self, folder: Path, partial: bool) -> tuple[Self, list[Path]]:
-        """The frames and their results, which may be in a subfolder called `data`.
-
-        With `partial`, only the frames that have a file.
-        """
-        require(
-            folder.is_dir(), f"{folder}: not a folder; these results are one file for each frame"
-        )
-        if (folder / "data").is_dir() and not files_in(folder, ".txt"):
-            folder /= "data"
-        paths = [spelt(folder / f"{name}.txt", ".csv") for name in self.ids]
-        found = [index for index, path in enumerate(paths) if path.is_file()]
-        if len(found) < (1 if partial else len(paths)):
-            missing = [path for path in paths if not path.is_file()]
-            raise InputError(
-                f"{missing[0]}: no such file. {len(missing)} of the {len(paths)} frames of split "
-                f"{self.split!r} have no result file. A frame with no boxes needs an empty one; "
-                "--split chooses other frames, and --partial takes only those with a file"
-            )
-        return self.subset(found), [paths[index] for index in found]
 
 
 def read_ids(path: Path, spaces: bool = False) -> dict[str, int]:

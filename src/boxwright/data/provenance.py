@@ -26,10 +26,9 @@ def traced[D: Dataset](dataset: D, results: Path) -> tuple[D, Provenance]:
         entries = [entry for entry in entries if not names.isdisjoint(entry.files)]
     origins = [entry.origin for entry in entries]
     for origin in origins:
+        apart = {origin.split, dataset.split}.intersection(dataset.renumbered_splits)
         require(
-            dataset.layout != "kitti"
-            or not origin.split
-            or (origin.split == "test") == (dataset.split == "test"),
+            not (apart and origin.split) or origin.split == dataset.split,
             f"{results}: holds {origin}. Split {dataset.split!r} has other frames by those ids",
         )
     if len({origin.model_checksum for origin in origins}) > 1:

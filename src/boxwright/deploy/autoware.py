@@ -17,16 +17,16 @@ from torch.nn import functional
 from boxwright.data.io.clouds import FIELDS
 from boxwright.deploy.graphs import to_onnx
 from boxwright.deploy.tensorrt import require_parsable
-from boxwright.engine.header import Header
 from boxwright.detectors.model_file import model_path, read_model
+from boxwright.engine.header import Header
 from boxwright.engine.inference.runtimes import onnx_network
 from boxwright.errors import InputError, require
 from boxwright.files import replacing
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.centerpoint.network import CenterHead
-from boxwright.models.lidar.pillars import PillarEncoder
 from boxwright.models.layers import frozen
+from boxwright.models.lidar.pillars import PillarEncoder
 
 ENCODER, HEAD = "pts_voxel_encoder", "pts_backbone_neck_head"
 PARAMETERS, REMAPPER = "ml_package.param.yaml", "detection_class_remapper.param.yaml"
@@ -128,7 +128,7 @@ def export_autoware(source: Path, out: Path, lidar_height: float = 0, force: boo
 
 
 def _faults(config: object) -> list[str]:
-    if not isinstance(config, CenterPointConfig) or config.voxels.height:
+    if type(config) is not CenterPointConfig or config.encoder != "pillars":
         return ["CenterPoint on pillars"]
     needs = {
         f"{_CHANNELS} pillar channels": config.encoder_channels[-1] == _CHANNELS,

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -44,11 +44,12 @@ def to_onnx(
     inputs: Sequence[str],
     outputs: Sequence[str],
     fixed_shapes: bool,
+    dynamic_axes: Mapping[str, int] = {},
 ) -> onnx.ModelProto:
-    """An input named `points` may have any number of rows. All other shapes are the example's."""
+    """The inputs in `dynamic_axes` may have any length there. All other sides are the example's."""
     shapes = torch.export.ShapesCollection()
-    if inputs[0] == "points":
-        shapes[example[0]] = {1: torch.export.Dim.DYNAMIC}
+    for name, axis in dynamic_axes.items():
+        shapes[example[inputs.index(name)]] = {axis: torch.export.Dim.DYNAMIC}
     for library in "torch.onnx", "onnxscript":
         logging.getLogger(library).setLevel(logging.ERROR)
     with exporting(fixed_shapes), warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -67,8 +68,8 @@ def to_onnx(
     model = exported.model_proto
     model.functions.append(onnx.parser.parse_function(_SURVIVORS))
     model = onnx.inliner.inline_local_functions(model)
-    if inputs[0] == "points":
-        model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "points"
+    for name, axis in dynamic_axes.items():
+        model.graph.input[inputs.index(name)].type.tensor_type.shape.dim[axis].dim_param = name
     for node in model.graph.node:
         if node.op_type == "ScatterND":  # TensorRT 10.1 refuses the attribute even as "none"
             kept = [a for a in node.attribute if (a.name, a.s) != ("reduction", b"none")]

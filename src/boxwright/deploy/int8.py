@@ -17,14 +17,15 @@ from onnxruntime import quantization
 from torch import Tensor
 
 from boxwright.console import progress
-from boxwright.data import Dataset, open_dataset
+from boxwright.data import Dataset
+from boxwright.data.dataset import with_sensors
 from boxwright.deploy.graphs import tidied
+from boxwright.detectors.model_file import detector_for
 from boxwright.engine.header import Header
-from boxwright.engine.methods import detector_for
 from boxwright.engine.inference.network import Exported
 from boxwright.engine.inference.runtimes import onnx_network
 from boxwright.geometry import Array, Boxes
-from boxwright.metrics import score
+from boxwright.layouts import open_dataset, score
 
 _CALIBRATION_FRAMES, _SCORED_FRAMES = 64, 1000
 _PRODUCTS = "Conv", "ConvTranspose", "Gemm"
@@ -124,13 +125,13 @@ def _detections(
         record(inputs, time.perf_counter() - start)
         return outputs
 
-    detector = detector_for(network._replace(run=run), header, "cpu", "auto")
+    detector = detector_for(network._replace(run=run), header, "cpu")
     return iter(progress(detector.detect_all(dataset), title, len(dataset)))
 
 
 def compared(header: Header, data: Path, networks: Sequence[Exported], sizes: Sequence[int]) -> str:
     """A table of the float graph's size, speed and scores, and the quantised one's."""
-    dataset = open_dataset(data).trainable().present(header.recipe.sensor)
+    dataset = with_sensors(open_dataset(data).trainable(), header.recipe.sensors)
     dataset = dataset.subset(range(min(len(dataset), _SCORED_FRAMES)))
 
     def figures(network: Exported, size: int) -> dict[str, float]:

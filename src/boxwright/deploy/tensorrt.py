@@ -73,9 +73,13 @@ def build_engine(model: onnx.ModelProto) -> bytes:
     errors = "; ".join(str(parser.get_error(k)) for k in range(parser.num_errors))
     require(parsed, f"TensorRT {trt.__version__} could not parse the graph: {errors}")
     config = builder.create_builder_config()
-    if (first := network.get_input(0)).name == "points":
-        profile, counts = builder.create_optimization_profile(), (1, 2**17, MAX_ENGINE_POINTS)
-        profile.set_shape("points", *((1, count, first.shape[2]) for count in counts))
+    inputs = map(network.get_input, range(network.num_inputs))
+    if dynamic := [given for given in inputs if -1 in tuple(given.shape)]:
+        profile = builder.create_optimization_profile()
+        for given in dynamic:
+            counts = 1, 2**17, MAX_ENGINE_POINTS
+            shapes = ([count if side < 0 else side for side in given.shape] for count in counts)
+            profile.set_shape(given.name, *shapes)
         config.add_optimization_profile(profile)
     plan = builder.build_serialized_network(network, config)
     require(plan is not None, f"TensorRT {trt.__version__} could not build the engine; see its log")

@@ -1,59 +1,68 @@
-"""Model files and checkpoints: tensors and a JSON header in one `.safetensors` file."""
+"""Opening a model file, a checkpoint or an exported model, as the detector that it names."""
 
-from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
+from torch import nn
 
-from boxwright.engine.inference.detector import Detector
+from boxwright.detectors.kinds import method_for
+from boxwright.detectors.recipes import recipe_from
 from boxwright.engine.devices import named_device, pick_device
-from boxwright.engine.header import Header, read_header
-from boxwright.engine.methods import Model, detector_for, empty_model
+from boxwright.engine.header import FORMAT, Header
+from boxwright.engine.inference.detector import Detector, RunOptions
 from boxwright.engine.inference.network import Exported
-from boxwright.engine.recipe import Precision
+from boxwright.engine.inference.runtimes import (
+    ENGINE_SUFFIXES,
+    engine_header,
+    engine_network,
+    onnx_network,
+)
+from boxwright.engine.model_file import State, read_tensors
+from boxwright.engine.recipe import Precision, Recipe
 from boxwright.engine.training.run_folder import RunFolder
-from boxwright.engine.inference.runtimes import ENGINE_SUFFIXES, engine_header, engine_network, onnx_network
-from boxwright.errors import InputError, require
-from boxwright.files import read_text, replacing
-
-_OPTIMISER = "optimiser."
+from boxwright.errors import InputError, require, require_format
+from boxwright.files import as_path, read_text
 
 
-def write_model(
-    path: Path,
-    header: Header,
-    model: Model,
-    optimiser: Mapping[str, Tensor] | None = None,
-    backup: Path | None = None,
-) -> None:
-    """Write atomically. A checkpoint is a model file that also holds the optimiser's state."""
-    tensors = model.state_dict() | {_OPTIMISER + k: v for k, v in (optimiser or {}).items()}
-    copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    with replacing(path, backup) as scratch:
-        scratch.write_bytes(save(copies, {"boxwright": msgspec.json.encode(header).decode()}))
+class _Outline(msgspec.Struct):
+    """What is read of a header before its detector is known."""
+
+    format: int
+    recipe: Any = None
+    packages: tuple[str, ...] = ()
 
 
-def read_model(path: Path) -> tuple[Header, Model, dict[str, Tensor]]:
-    """The header, the model on the CPU, and the optimiser's state if the file is a checkpoint."""
-    require(path.is_file(), f"{path}: no such model file")
+def read_header(path: Path, text: str | None) -> Header:
+    require(text, f"{path}: is readable, but not a Boxwright model")
     try:
-        with safe_open(path, "pt") as file:
-            text = (file.metadata() or {}).get("boxwright")
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        is_foreign = path.suffix in (".pth", ".pt")
-        hint = "; `boxwright import` reads other toolkits'" if is_foreign else ""
-        raise InputError(f"{path}: not a model file, or cut off ({error}){hint}") from None
+        outline = msgspec.json.decode(text or "", type=_Outline)
+        require_format(path, outline.format, FORMAT)
+        recipe = _recipe(path, outline)
+        return msgspec.convert(msgspec.json.decode(text or "") | {"recipe": recipe}, Header)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path}: its header is damaged ({error})") from None
+
+
+def _recipe(path: Path, outline: _Outline) -> Recipe[Any]:
+    try:
+        require(isinstance(outline.recipe, dict), "it has no recipe")
+        return recipe_from(outline.recipe)
+    except InputError as error:
+        if outline.packages:
+            needs = " and ".join(outline.packages)
+            raise InputError(f"{path}: was made with {needs}, but {error}") from None
+        raise InputError(f"{path}: its header is damaged ({error})") from None
+
+
+def read_model(path: Path) -> tuple[Header, nn.Module, State]:
+    """The header, the model on the CPU, and the optimiser's state if the file is a checkpoint."""
+    text, tensors, optimiser = read_tensors(path)
     header = read_header(path, text)
-    extra = [name for name in tensors if name.startswith(_OPTIMISER)]
-    optimiser = {name.removeprefix(_OPTIMISER): tensors.pop(name) for name in extra}
     with torch.random.fork_rng(devices=[]):  # which starting weights are drawn from
-        model = empty_model(header.recipe, header.point_fields)
+        model = method_for(header.recipe, header.point_fields).build()
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
@@ -82,13 +91,25 @@ def load(
 
     With `flip`, CenterPoint also looks at each scan mirrored, and averages what it sees.
     """
-    require(isinstance(path, str | PathLike), f"a model is given by its path, not {path!r:.60}")
     file = model_path(path)
     exported = file.suffix in (".onnx", *ENGINE_SUFFIXES)
     header, model = _read_exported(file, device) if exported else read_model(file)[:2]
     return detector_for(model, header, device, precision, flip)
 
 
+def detector_for(
+    model: nn.Module | Exported,
+    header: Header,
+    device: str | torch.device | None,
+    precision: Precision = "auto",
+    flip: bool = False,
+) -> Detector:
+    options = RunOptions(device, precision, flip, header.intensity_scale)
+    detector = method_for(header.recipe, header.point_fields).detector(model, options)
+    detector.header = header
+    return detector
+
+
 def model_path(path: str | PathLike[str]) -> Path:
-    file = Path(path).expanduser()
+    file = as_path(path, "a model")
     return RunFolder(file).model if file.is_dir() else file

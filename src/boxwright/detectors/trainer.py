@@ -2,23 +2,27 @@
 
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from boxwright.console import note, usable_cores
 from boxwright.data import Dataset
-from boxwright.engine.training import checkpoints
-from boxwright.engine.training.checkpoints import State
-from boxwright.engine.training.coverage import count_labels, count_points
+from boxwright.detectors.kinds import method_for
+from boxwright.detectors.model_file import read_model
+from boxwright.detectors.recipes import load_recipe
 from boxwright.engine.devices import describe, pick_device, pick_dtype
-from boxwright.detectors.centerpoint.first_stage import read_first_stage
-from boxwright.engine.header import FORMAT, Header
-from boxwright.engine.training.loop import Loop
+from boxwright.engine.distributed.world import ALONE, World
+from boxwright.engine.header import FORMAT, Header, as_continued
 from boxwright.engine.memory import explaining_memory, explaining_shared_memory, training_advice
-from boxwright.engine.methods import batches_for, empty_model, objective_for, starting_model
+from boxwright.engine.method import Method
+from boxwright.engine.model_file import State
 from boxwright.engine.recipe import Recipe
+from boxwright.engine.training import checkpoints
+from boxwright.engine.training.coverage import count_labels, count_points
+from boxwright.engine.training.loop import Loop
 from boxwright.engine.training.run_folder import RunFolder
 from boxwright.engine.training.splits import (
     frames_digest,
@@ -28,14 +32,15 @@ from boxwright.engine.training.splits import (
     validation_split,
 )
 from boxwright.engine.training.step import TrainStep
-from boxwright.engine.distributed.world import ALONE, World
-from boxwright.errors import require
-from boxwright.metrics import Results
+from boxwright.errors import InputError, require
+from boxwright.layouts.results import Results
 from boxwright.omissions import Ledger, accounted
+from boxwright.outputs import Output
+from boxwright.plugins import package_of
 
 
 def train(
-    recipe: Recipe,
+    recipe: Recipe[Any],
     data: Path,
     out: Path,
     *,
@@ -59,7 +64,7 @@ def train(
     dtype = pick_dtype(recipe.train.precision, target)
     run.require_unfinished(force)
     if world.is_main:
-        run.require_own_files(recipe, force)
+        _require_own_files(run, recipe, force)
     with accounted(strict=checked):
         dataset = training_split(data, recipe)
         count_labels(dataset, recipe)
@@ -67,8 +72,9 @@ def train(
             require_sound(dataset, recipe)
         count_points(dataset, recipe)
         validation = validation_split(data, recipe, dataset)
-        fields = recipe.data.fields_of(dataset) if recipe.sensor == "lidar" else ()
-        given, start = read_first_stage(first_stage, recipe, fields)
+        fields = recipe.data.fields_of(dataset) if "lidar" in recipe.sensors else ()
+        method = method_for(recipe, fields)
+        given, start = method.given_weights(first_stage)
         header = _header(recipe, dataset, validation, fields, seed, start, world)
     changed = header.differences(world.broadcast(lambda: header))
     require(not changed, f"process {world.rank} differs from the first in its {changed}")
@@ -79,19 +85,19 @@ def train(
         explaining_shared_memory(),
         Ledger(),  # what the steps leave out has been counted above
     ):
-        weights, state = world.broadcast(lambda: _start(run, header, dataset, given, force))
+        weights, state = world.broadcast(lambda: _start(run, method, header, dataset, given, force))
         with torch.random.fork_rng(devices=[]):
-            model = empty_model(recipe, fields)
+            model = method.build()
             model.load_state_dict(weights)
-        batches = batches_for(recipe, dataset, seed, target, world)
-        objective = objective_for(model.to(target), recipe, dtype)
+        batches = method.batches(dataset, seed, world, target)
+        objective = method.objective(model.to(target), dtype)
         step = TrainStep(objective, recipe.train, len(batches), world)
         step.load(state)
         del weights, state
-        loop = Loop(run, header, batches, validation, model, step, target, world)
+        loop = Loop(run, header, batches, validation, method, model, step, target, world)
         if world.is_main:
             loop.rehearse_validation()
-            run.write_recipe(recipe)
+            _write_recipe(run, recipe)
         if workers is None:
             # On a CPU the step wants every core, and loading is a small part of it.
             workers = _loaders() if target.type == "cuda" else 0
@@ -104,7 +110,7 @@ def train(
 
 
 def _header(
-    recipe: Recipe,
+    recipe: Recipe[Any],
     dataset: Dataset,
     validation: Dataset | None,
     fields: tuple[str, ...],
@@ -112,9 +118,13 @@ def _header(
     first_stage: str,
     world: World,
 ) -> Header:
-    fingerprints, held_out = dataset.fingerprints(recipe.sensor), {}
+    fingerprints = dataset.fingerprints(recipe.sensors[0])
+    packages = {package_of(part, name) for part, name in recipe.model.parts.items()}
+    held_out = {}
     if validation and validation.split == "val" and validation.chosen_val:
-        held_out = dict(zip(validation.ids, validation.fingerprints(recipe.sensor), strict=True))
+        held_out = dict(
+            zip(validation.ids, validation.fingerprints(recipe.sensors[0]), strict=True)
+        )
     return Header(
         format=FORMAT,
         recipe=recipe,
@@ -128,18 +138,45 @@ def _header(
         scans=scans_digest(dataset, recipe, fingerprints),
         trained_on=tuple(sorted(set(fingerprints) - {""})),
         held_out=held_out,
+        packages=tuple(sorted(packages - {""})),
     )
 
 
 def _start(
-    run: RunFolder, header: Header, dataset: Dataset, given: State, force: bool
+    run: RunFolder,
+    method: Method[Any, Any],
+    header: Header,
+    dataset: Dataset,
+    given: State,
+    force: bool,
 ) -> tuple[State, State]:
     """The model's weights and the step's state, from a checkpoint or for a fresh run."""
     with torch.random.fork_rng(devices=[]):
-        if found := checkpoints.find(run, header, force):
+        if found := checkpoints.find(run, header, force, read_model):
             return found[0].state_dict(), found[1]
         torch.default_generator.manual_seed(header.seed)
-        return starting_model(header.recipe, dataset, header.seed).state_dict() | given, {}
+        return method.start(dataset, header.seed).state_dict() | given, {}
+
+
+def _require_own_files(run: RunFolder, recipe: Recipe[Any], force: bool) -> None:
+    """That the report and the recipe will take the place of no file of the user's."""
+    run.report_output(force)
+    held = _held_recipe(run)
+    continues = held and run.unfinished and as_continued(held) == as_continued(recipe)
+    if held != recipe and not continues:
+        Output.of(run.recipe, "train", "recipe", force)
+
+
+def _write_recipe(run: RunFolder, recipe: Recipe[Any]) -> None:
+    """A file that says the same may be the one that was given, with the user's comments."""
+    if _held_recipe(run) != recipe:
+        Output.of(run.recipe, "train", "recipe", force=True).write([recipe.toml()])
+
+
+def _held_recipe(run: RunFolder) -> Recipe[Any] | None:
+    with suppress(InputError):
+        return load_recipe(run.recipe)
+    return None
 
 
 def _loaders() -> int:

@@ -8,11 +8,12 @@ from tempfile import TemporaryDirectory
 import torch
 
 from boxwright.console import first_line
-from boxwright.data import Dataset, open_dataset
-from boxwright.layouts.kitti.simulated import simulate_kitti
+from boxwright.data import Dataset
 from boxwright.doctor import kernels, steps, system
 from boxwright.doctor.outcome import Outcome
 from boxwright.engine.devices import named_device, pick_device
+from boxwright.layouts import open_dataset
+from boxwright.layouts.kitti.simulated import simulate_kitti
 
 
 def examine(device: str | None = None) -> Iterator[tuple[str, Outcome]]:

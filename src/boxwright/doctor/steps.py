@@ -7,12 +7,14 @@ from statistics import median
 import torch
 
 from boxwright.data import Dataset
+from boxwright.detectors.kinds import method_for
+from boxwright.detectors.recipes import load_recipe
 from boxwright.doctor.outcome import Outcome
 from boxwright.engine import devices
-from boxwright.engine.header import FORMAT, Header
-from boxwright.engine.methods import batches_for, detector_for, objective_for, starting_model
-from boxwright.engine.recipe import load_recipe
+from boxwright.engine.distributed.world import ALONE
 from boxwright.engine.graphs.replay import Replayed, why_no_graphs
+from boxwright.engine.inference.detector import RunOptions
+from boxwright.engine.training.batches import flattened
 from boxwright.engine.training.step import TrainStep
 
 _NO_PASTING, _NO_DOWNLOAD = "augment.paste={}", "model.backbone.pretrained=false"
@@ -28,18 +30,22 @@ _WARMING, _TIMED = 3, 3  # calls; a graph is captured and checked in the second
 
 def check(name: str, dataset: Dataset, device: torch.device) -> Outcome:
     recipe = load_recipe(name, [*RECIPES[name], "train.batch_size=2"])
-    fields = dataset.point_fields if recipe.sensor == "lidar" else ()
+    fields = dataset.point_fields if "lidar" in recipe.sensors else ()
+    method = method_for(recipe, fields)
     with devices.own_generator(device):
         torch.manual_seed(0)
-        model = starting_model(recipe, dataset, 0).to(device)
-        objective = objective_for(model, recipe, devices.pick_dtype("auto", device))
+        model = method.start(dataset, 0).to(device)
+        objective = method.objective(model, devices.pick_dtype("auto", device))
         step = TrainStep(objective, recipe.train, 1000)
-        batch = [tensor.to(device) for tensor in batches_for(recipe, dataset, 0, device).batch(0)]
+        batch = [
+            tensor.to(device)
+            for tensor in flattened(method.batches(dataset, 0, ALONE, device).batch(0))
+        ]
         training = step.replayed(device)
         step_ms = _milliseconds(lambda: training(*batch)[0].cpu())
         training.release()
-    header = Header(FORMAT, recipe, recipe.model.classes, fields, 0, "")
-    detector, frame = detector_for(model, header, device, "auto"), dataset[0]
+    detector = method.detector(model, RunOptions(device))
+    frame = dataset[0]
     frame_ms = _milliseconds(lambda: detector.detect(frame))
 
     times = f"a step of 2 frames {step_ms:.1f} ms, a prediction {frame_ms:.1f} ms"

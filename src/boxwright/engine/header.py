@@ -1,22 +1,18 @@
 """What a model file says about its weights."""
 
-from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from boxwright.engine.recipe import Recipe
-from boxwright.errors import InputError, require, require_format
 
 FORMAT = 3  # each adds recipe keys, whose defaults do what the format before did
 _SAME_IN_A_RUN = "classes", "point_fields", "seed", "frames", "first_stage"
 
 
-class _Versioned(msgspec.Struct, frozen=True):
+class Header(msgspec.Struct, frozen=True):
     format: int
-
-
-class Header(_Versioned, frozen=True):
-    recipe: Recipe
+    recipe: Recipe[Any]
     classes: tuple[str, ...]
     point_fields: tuple[str, ...]
     seed: int
@@ -27,6 +23,7 @@ class Header(_Versioned, frozen=True):
     scans: str = ""  # a digest of the training frames' sensor files, and of how they were read
     trained_on: tuple[str, ...] | None = None  # those frames' fingerprints; None if not known
     held_out: dict[str, str] = {}
+    packages: tuple[str, ...] = ()  # others whose parts it needs, with their versions
 
     def differences(self, other: "Header") -> str:
         """In words, what makes these two runs and not one."""
@@ -42,18 +39,8 @@ class Header(_Versioned, frozen=True):
         return " and ".join(name for name in own if own[name] != others[name]).replace("_", " ")
 
 
-def as_continued(recipe: Recipe) -> Recipe:
+def as_continued(recipe: Recipe[Any]) -> Recipe[Any]:
     """A run that ran out of memory goes on in smaller passes. Its point fields may be named."""
     train = msgspec.structs.replace(recipe.train, micro_batch=0)
     data = msgspec.structs.replace(recipe.data, point_fields=())
     return msgspec.structs.replace(recipe, train=train, data=data)
-
-
-def read_header(path: Path, text: str | None) -> Header:
-    require(text, f"{path}: is readable, but not a Boxwright model")
-    try:
-        version = msgspec.json.decode(text or "", type=_Versioned).format
-        require_format(path, version, FORMAT)
-        return msgspec.json.decode(text or "", type=Header)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path}: its header is damaged ({error})") from None

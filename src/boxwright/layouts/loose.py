@@ -4,17 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from boxwright.data import layout_of
+from boxwright.data.frame import Frame
 from boxwright.data.io.clouds import SUFFIXES
 from boxwright.data.io.description import Description, find_description
-from boxwright.layouts.folder.dataset import read_single_scan
-from boxwright.data.frame import Frame
-from boxwright.layouts.kitti.dataset import COLUMNS as KITTI_COLUMNS
-from boxwright.layouts.nuscenes.captures import COLUMNS as NUSCENES_COLUMNS
 from boxwright.data.io.scans import Scans, scan_files
 from boxwright.errors import require
+from boxwright.layouts import layout_of
 
-_USUAL_COLUMNS = {"kitti": KITTI_COLUMNS, "nuscenes": NUSCENES_COLUMNS}
 _SCAN_FOLDERS = "points", "lidar", "pointclouds", "velodyne", "samples", "sweeps"
 
 
@@ -37,16 +33,10 @@ class LooseScans:
         description = Description(
             tuple(columns) or declared.columns, intensity_scale or declared.intensity_scale
         )
-        usual = _USUAL_COLUMNS.get(layout_of(roots[0]) or "", ()) if roots else ()
+        layout = layout_of(roots[0]) if roots else None
+        usual = layout.columns if layout else ()
         sample = partial(scan_files, folder) if roots else self.paths.copy
         self.scans = Scans(sample, description, toml, usual)
 
     def frame(self, path: Path) -> Frame:
-        form = self.scans.format
-        return Frame(
-            path.name,
-            partial(read_single_scan, form, path),
-            point_fields=form.fields,
-            intensity_scale=form.declared_scale,
-            intensities=form.intensities,
-        )
+        return Frame.of_scan(path.name, path, self.scans.format)

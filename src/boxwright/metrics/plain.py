@@ -7,16 +7,17 @@ import numpy as np
 
 from boxwright import ops
 from boxwright.geometry import Array, wrap_angle
+from boxwright.metrics.amota import TrackingScores, of_class, score_class, summarised
 from boxwright.metrics.clear_mot import Tracks
 from boxwright.metrics.matching import Comparison, Pairs, greedy, ranked, tolerances
-from boxwright.layouts.nuscenes.tracking_scores import TrackingScores, of_class, score_class, summarised
+from boxwright.metrics.scores import Scores, Table
 
 OVERLAPS, DISTANCES = (0.25, 0.5, 0.7), (0.5, 1.0, 2.0, 4.0)
 _CURVE = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
-class PlainScores:
+class PlainScores(Scores):
     """For each class that has labels: AP in percent by `3d` or `bev` IoU and by `distance`, at each
     threshold, and the mean `heading_error` in radians of the boxes found within 2 m.
     """
@@ -25,7 +26,7 @@ class PlainScores:
     curves: dict[str, dict[str, Array]]  # by title and class: precision at recalls 0, 0.01, … 1
 
     @property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:  # type: ignore[override]
         return {"classes": self.classes, **self.headline()}
 
     def scalars(self) -> dict[str, float]:
@@ -37,6 +38,20 @@ class PlainScores:
         means = {f"mean_{kind}_ap": [row[kind]["0.5"] for row in rows] for kind in ("bev", "3d")}
         means["mean_distance_ap"] = [ap for row in rows for ap in row["distance"].values()]
         return {name: float(np.mean(values or 0.0)) for name, values in means.items()}
+
+    def table(self) -> Table:
+        forms = {"3d": "3D {}", "bev": "BEV {}", "distance": "{} m"}
+        first = next(iter(self.classes.values()), {})
+        columns = [(kind, threshold) for kind in forms for threshold in first.get(kind, ())]
+        rows = {
+            name: [own["labels"], *(own[kind][t] for kind, t in columns), own["heading_error"]]
+            for name, own in self.classes.items()
+        }
+        heads = ["labels", *(forms[kind].format(t) for kind, t in columns), "heading"]
+        title = "AP in percent by IoU and by centre distance, and the heading's error in radians"
+        return Table.of(title, heads, rows, [0, *[1] * len(columns), 3])._replace(
+            notes=[self.headline_text()]
+        )
 
 
 def evaluate(comparison: Comparison) -> PlainScores:

@@ -14,7 +14,8 @@ from PIL import Image
 from boxwright import checks
 from boxwright.data import Dataset
 from boxwright.geometry import Boxes
-from boxwright.metrics import Results, plain
+from boxwright.layouts.results import Results
+from boxwright.metrics import plain
 from boxwright.metrics.breakdown import break_down
 from boxwright.report import tables
 from boxwright.report.pictures import (
@@ -66,7 +67,7 @@ def _scored(page: dict[str, Any], results: Results) -> dict[int, Any]:
         else plain.evaluate(results.comparison)
     )
     page["sections"] = {
-        "Scores": [table for part in scores for table in tables.score_tables(part)],
+        "Scores": [part.table() for part in scores],
         "Errors": tables.breakdown_tables(errors),
     }
     page["curves"] = _embedded(curve_figure(free.curves)) if free.curves else None

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from boxwright.data import Dataset, Frame
 from boxwright.errors import InputError, optional
 from boxwright.geometry import BOX_EDGES, Boxes, corners
-from boxwright.metrics import Results
+from boxwright.layouts.results import Results
 from boxwright.report.pictures import FOUND, LABEL, camera_picture, shown_points
 
 _EDGES = np.array([*BOX_EDGES, (0, 7), (3, 4)])  # with a cross on the front

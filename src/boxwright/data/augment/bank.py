@@ -8,8 +8,8 @@ import numpy as np
 
 from boxwright.console import progress
 from boxwright.data import Dataset
-from boxwright.data.io.cache import Chunks, cached
 from boxwright.data.inside import points_inside
+from boxwright.data.io.cache import Chunks, cached
 from boxwright.data.selection import DataConfig
 from boxwright.files import read_ahead
 from boxwright.geometry import Array, Boxes

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from boxwright.data.io.columns import (
     count_columns,
     holds_floats,
 )
-from boxwright.data.io.description import Description
+from boxwright.data.io.description import Description, find_description
 from boxwright.data.io.intensity import Intensities, MixedScalesError
 from boxwright.errors import InputError, require
 from boxwright.files import files_in
@@ -222,6 +223,11 @@ class Scans:
     ) -> None:
         """`paths` gives the scans of all splits, and `usual` are the layout's own columns."""
         self._paths, self._description, self._toml, self._usual = paths, description, toml, usual
+
+    @classmethod
+    def of(cls, root: Path, paths: Sequence[Path], usual: Sequence[str] = ()) -> Self:
+        """With what the `dataset.toml` in `root` declares."""
+        return cls(list(paths).copy, *find_description(root), usual)
 
     @cached_property
     def format(self) -> ScanFormat:

@@ -4,6 +4,7 @@ import csv
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from boxwright.files import read_lines, uncommented
 from boxwright.omissions import Reason, record
 
 _INDEX_NAMES = "", "_", "index", "unnamed:_0"
+_SAMPLED_ROWS = 32
 _UNUSED = Reason(
     "unused-column",
     "files have a column that is not used",
@@ -39,21 +41,27 @@ class Table(NamedTuple):
 def read_table(
     path: Path, columns: Columns, most: int = limits.LINES, declared: Sequence[str] = ()
 ) -> Table:
-    """Fields are parted by spaces, tabs, commas or semicolons, and # starts a comment.
+    """A file's fields are parted by spaces, tabs, commas or semicolons, and # starts a comment.
 
     `declared` names the columns of a file that has no header.
     """
     table, line, unused = Table([], {}, {}), 0, set[str]()
     try:
-        header, rows = list(declared), list[tuple[int, list[str], bool]]()
+        header, rows = list(declared), list[tuple[int, list[str]]]()
         doubted = 0
-        for line, text, commented in _lines(path, most):
-            fields, spaced = _fields(text, len(columns.required))
-            if not rows and _is_header(fields, commented, columns):
-                header = fields
+        lines = list(_lines(path, most))
+        least = len(columns.required)
+        separator = _file_separator([text for _, text, commented in lines if not commented], least)
+        spaced = separator == " "
+        for line, text, commented in lines:
+            # A header is often typed by hand, above rows that a program wrote.
+            words = [] if rows else _fields(text, _separator(text, least))
+            fields = [] if commented else _fields(text, separator)
+            if not rows and _is_header(words, commented, columns):
+                header = words
                 _names(header, columns)
-            elif fields and not commented and (rows or not _numbers_its_columns(fields)):
-                rows.append((line, fields, spaced))
+            elif fields and (rows or not _numbers_its_columns(fields)):
+                rows.append((line, fields))
             elif not rows and _lists_another_order(text, columns):
                 doubted = line
         if doubted and not header:
@@ -67,8 +75,8 @@ def read_table(
         table.numbers.update({name: [] for name in names if name and name not in columns.texts})
         table.texts.update({name: [] for name in names if name in columns.texts})
 
-        indexed = _is_indexed([fields for _, fields, _ in rows], names or columns.usual, columns)
-        for line, fields, spaced in rows:
+        indexed = _is_indexed([fields for _, fields in rows], names or columns.usual, columns)
+        for line, fields in rows:
             if not (names or columns.usual):
                 raise ValueError(f"the first row must name the columns, from: {_all(columns)}")
             fields = fields[1:] if indexed else fields
@@ -141,22 +149,35 @@ def _without_further(fields: list[str], columns: Columns, spaced: bool) -> list[
     return fields[:end] if is_value and place == count - 1 else fields
 
 
-def _fields(text: str, least: int) -> tuple[list[str], bool]:
-    """The fields, of which there should be `least` or more, and whether spaces part them."""
+def _file_separator(texts: Sequence[str], least: int) -> str:
+    """That of most rows. Tabs among spaces are spaces."""
+    filled = [text for text in texts if text.strip()]
+    rows = filled[1 : _SAMPLED_ROWS + 1] or filled  # the first may be a header
+    votes = Counter(_separator(text, least) for text in rows)
+    if " " in votes:
+        votes[" "] += votes.pop("\t", 0)
+    return votes.most_common(1)[0][0] if votes else " "
+
+
+def _separator(text: str, least: int) -> str:
+    """Of one line, which should have `least` fields or more."""
     bare = re.sub(r'"[^"]*"', "", text)
     counts = {mark: bare.count(mark) for mark in ";\t,"}
     if re.search(r",\d+\s+[-+]?\d", bare):  # a decimal comma, and the next number
         del counts[","]
-    delimiter = next((mark for mark, count in counts.items() if count >= max(least // 2, 1)), " ")
+    return next((mark for mark, count in counts.items() if count >= max(least // 2, 1)), " ")
+
+
+def _fields(text: str, delimiter: str) -> list[str]:
     if delimiter == " " and '"' not in text:
-        return text.split(), True
+        return text.split()
     text = " ".join(text.split()) if delimiter == " " else text
     fields = [
         f.strip() for f in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
     ]
     while fields and not fields[-1]:
         fields.pop()
-    return fields, False
+    return fields
 
 
 def _key(field: str) -> str:

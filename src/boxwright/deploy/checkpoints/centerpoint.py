@@ -60,11 +60,11 @@ def plan_centerpoint(names: Names, plan: Plan, model: CenterPoint, config_text: 
         config.head == "branches"
         and len(model.coder.widths) == 4 + config.velocity
         and not (model.coder.direction or model.second_stage)
-        and (config.voxels.residual or not config.voxels.height),
+        and (config.voxels.residual or config.encoder == "pillars"),
         "the recipe must have the published head and backbone, and no second stage",
     )
     plan.ignore("global_step")
-    if config.voxels.height:
+    if config.encoder == "voxels":
         _voxels(names, plan)
     else:
         # Unless told otherwise, mmdetection3d overwrites x, y and z with their offsets.
@@ -140,7 +140,7 @@ def _neck(names: Names, plan: Plan, model: CenterPoint) -> None:
             # Even with nothing to enlarge, theirs is a transposed convolution.
             swapped = partial(torch.transpose, dim0=0, dim1=1)
             plan.tensor(f"{ours}.conv.weight", f"{theirs}.0.weight", make=swapped)
-    if config.voxels.height:
+    if config.encoder == "voxels":
 
         def by_height(weight: Tensor) -> Tensor:
             return (

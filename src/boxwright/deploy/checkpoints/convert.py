@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from boxwright.console import note
 from boxwright.data.io.clouds import FIELDS
@@ -14,10 +14,11 @@ from boxwright.deploy.checkpoints.plan import Plan
 from boxwright.deploy.checkpoints.reading import Checkpoint, read_checkpoint
 from boxwright.deploy.checkpoints.smoke import plan_smoke
 from boxwright.deploy.checkpoints.sparsedrive import plan_sparsedrive
+from boxwright.detectors.kinds import method_for
+from boxwright.detectors.recipes import load_recipe
 from boxwright.engine.header import FORMAT, Header
-from boxwright.engine.methods import empty_model
-from boxwright.detectors.model_file import write_model
-from boxwright.engine.recipe import Recipe, load_recipe
+from boxwright.engine.model_file import write_model
+from boxwright.engine.recipe import Recipe
 from boxwright.errors import InputError, require
 from boxwright.models.centerpoint.config import CenterPointConfig
 
@@ -110,7 +111,7 @@ def import_checkpoint(source: Path, out: Path, recipe_name: str | None = None) -
     try:
         recipe = _recipe(family, checkpoint, text, recipe_name)
         fields = _point_fields(family, checkpoint, recipe)
-        model = empty_model(recipe, fields)
+        model = method_for(recipe, fields).build()
         plan = Plan(model, checkpoint.tensors)
         family.plan(plan, model, text)
         plan.apply()
@@ -129,11 +130,11 @@ def import_checkpoint(source: Path, out: Path, recipe_name: str | None = None) -
     return family.name
 
 
-def _recipe(family: Family, checkpoint: Checkpoint, text: str, name: str | None) -> Recipe:
+def _recipe(family: Family, checkpoint: Checkpoint, text: str, name: str | None) -> Recipe[Any]:
     stated = re.search(r"voxel_size\s*=\s*[\[(]\s*(\d*\.\d+)", text)
     side = float(stated[1]) if stated else None
 
-    def fits(recipe: Recipe) -> bool:
+    def fits(recipe: Recipe[Any]) -> bool:
         config = recipe.model
         return not (side and isinstance(config, CenterPointConfig)) or math.isclose(
             config.pillar_size, side
@@ -148,10 +149,12 @@ def _recipe(family: Family, checkpoint: Checkpoint, text: str, name: str | None)
     )
     given, usual = load_recipe(names[0]), load_recipe(family.recipes[0])
     require(given.kind == usual.kind, f"the recipe is for {given.kind}")
-    changes = [*family.published * (names[0] in family.recipes), *family.quirks]
+    published = family.published if names[0] in family.recipes else ()
+    changes = [*published, *family.quirks]
     if isinstance(config := given.model, CenterPointConfig):
         on_voxels = family.recipes == _VOXEL_RECIPES
-        require(on_voxels == bool(config.voxels.height), "the recipe has the other encoder")
+        wanted = "voxels" if on_voxels else "pillars"
+        require(config.encoder == wanted, "the recipe has the other encoder")
         require(
             not checkpoint.meta.get("mmdet3d_version", "").startswith("0."),
             "it is from before version 1.0, whose boxes had other sizes and headings, "
@@ -166,11 +169,11 @@ def _recipe(family: Family, checkpoint: Checkpoint, text: str, name: str | None)
     return load_recipe(names[0], changes)
 
 
-def _point_fields(family: Family, checkpoint: Checkpoint, recipe: Recipe) -> tuple[str, ...]:
+def _point_fields(family: Family, checkpoint: Checkpoint, recipe: Recipe[Any]) -> tuple[str, ...]:
     if not isinstance(config := recipe.model, CenterPointConfig):
         return ()
     first = checkpoint.tensors[family.sign]
-    if config.voxels.height:
+    if config.encoder == "voxels":
         count = first.numel() // (27 * config.voxels.channels[0])
     else:
         count = first.numel() // config.encoder_channels[0] - 6

@@ -1,6 +1,5 @@
 """`centerpoint-auto`: a recipe's settings, taken from the training frames."""
 
-import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from boxwright.data import Dataset, open_dataset
+from boxwright.console import note
+from boxwright.data import Dataset
 from boxwright.data.listing import class_names
 from boxwright.data.selection import DataConfig
-from boxwright.engine.recipe import Recipe, changed_tree, load_recipe
+from boxwright.detectors.recipes import as_changes, changed_tree, load_recipe
+from boxwright.engine.recipe import Recipe
 from boxwright.errors import require
 from boxwright.geometry import Array
+from boxwright.layouts import open_dataset
 
 AUTO = "centerpoint-auto"
 
@@ -23,7 +25,7 @@ _SAMPLES = 10_800  # in a run, but for very small or large datasets
 _PLENTY = 1000  # frames, from which a wider network pays
 
 
-def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[str]]:
+def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe[Any], list[str]]:
     """The recipe, and what was chosen. The choices allow for `changes`, which override them."""
     given = changed_tree(changes)
     reading, model = given.get("data", {}), given.get("model", {})
@@ -34,7 +36,7 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[s
     sample = dataset.sample(2000)
     frames = [boxes[boxes.learnable] for boxes in map(sample.boxes, range(len(sample)))]
     aliased = {name.casefold() for name in reading.get("aliases", ())}
-    scored = getattr(dataset, "scored_classes", None)
+    scored = dataset.scored_classes
     fields = reading.get("point_fields") or DataConfig().fields_of(dataset)
     require(isinstance(fields, list | tuple), "data.point_fields is a list of names")
     fields = [str(name).casefold() for name in fields]
@@ -91,7 +93,7 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe, list[s
         "train.validate_every": epochs // 4,
     }
     overridden = {change.partition("=")[0].strip() for change in changes}
-    lines = [f"{key}={_toml(value)}" for key, value in chosen.items() if key not in overridden]
+    lines = as_changes({key: value for key, value in chosen.items() if key not in overridden})
     return load_recipe(AUTO, [*lines, *changes]), lines
 
 
@@ -135,7 +137,12 @@ def _groups(sizes: dict[str, Array]) -> list[list[str]]:
     return groups
 
 
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(k)}={_toml(v)}" for k, v in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False)
+def chosen_recipe(name: str | Path, changes: Sequence[str], data: Path | None) -> Recipe[Any]:
+    """`load_recipe`, but `centerpoint-auto` is filled in from the dataset."""
+    if name == AUTO and data:
+        recipe, choices = auto_recipe(data, changes)
+        note("\n  ".join([f"Chosen from {data}:", *choices]))
+        return recipe
+    if name == AUTO:
+        note("This is only its base. With --data, the classes, range and sizes are filled in.")
+    return load_recipe(name, changes)

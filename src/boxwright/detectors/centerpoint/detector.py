@@ -1,6 +1,7 @@
 """A trained LiDAR model, ready to find boxes."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,19 @@ from boxwright import limits
 from boxwright.data import Dataset, Frame
 from boxwright.data.io.intensity import Intensities
 from boxwright.data.io.scans import require_seconds
-from boxwright.data.selection import DataConfig
+from boxwright.detectors.centerpoint.batches import capacity_inputs
+from boxwright.detectors.centerpoint.network import LidarNetwork
 from boxwright.engine import devices
-from boxwright.engine.inference.detector import Detector
-from boxwright.engine.inference.network import Exported, LidarNetwork
-from boxwright.detectors.centerpoint.batches import capacity_inputs, point_bucket
-from boxwright.engine.recipe import Precision
+from boxwright.engine.inference.detector import Detector, RunOptions
+from boxwright.engine.inference.network import Exported, Network
+from boxwright.engine.method import Method
+from boxwright.engine.training.batches import point_bucket
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.lidar.voxels import rows_needed
+from boxwright.models.lidar.choice import encoder_type
 from boxwright.omissions import Reason, record
 
 _SPARE_VOXELS = 1.25  # times a scan's own, when the capacity grows
@@ -45,25 +47,28 @@ _NO_INTENSITY = Reason(
 
 
 class LidarDetector(Detector):
-    sensor = "lidar"
+    can_flip = True
 
     def __init__(
         self,
-        config: CenterPointConfig,
+        method: Method[CenterPointConfig, CenterPoint],
         model: CenterPoint | Exported,
-        point_fields: tuple[str, ...],
-        device: str | torch.device | None = None,
-        precision: Precision = "auto",
-        data: DataConfig | None = None,
-        flip: bool = False,
-        intensity_scale: float = 0.0,
+        options: RunOptions,
     ) -> None:
-        super().__init__(config.classes, device, precision)
-        self.config, self.data, self.point_fields = config, data or DataConfig(), point_fields
-        self._flip = FlipTest(model.coder) if flip and isinstance(model, CenterPoint) else None
-        self.intensity_scale, self._last_gain = intensity_scale, 1.0
-        self._voxel_rows = [0] * len(config.voxels.channels)  # enough for every scan so far
-        self._use(model, lambda own: LidarNetwork(own, point_fields, self.dtype, self._flip))
+        self._flip: FlipTest | None = None
+        super().__init__(method, model, options)
+        self.data = method.recipe.data
+        self.intensity_scale = options.intensity_scale
+        self._last_gain = 1.0
+        self._output_names += ("fits",)
+        self._rows_needed = partial(encoder_type(self.config).rows_needed, config=self.config)
+        self._capacity: list[int] | None = None  # enough for every scan so far
+
+    def _network(
+        self, method: Method[Any, Any], model: CenterPoint, options: RunOptions
+    ) -> Network:
+        self._flip = FlipTest(model.coder) if options.flip else None
+        return LidarNetwork(model, self.point_fields, self.dtype, self._flip)
 
     @torch.inference_mode()
     def detect(self, frame: Frame | Tensor | ArrayLike) -> Boxes:
@@ -85,20 +90,16 @@ class LidarDetector(Detector):
         limits.require_within("the scan", len(points), limits.POINTS, "points")
         if points.is_cpu or not devices.is_gpu(self.device):
             points = points.cpu()
-            boxes, scores, labels = self._found(points, self._gain(_sample(points), frame))
+            found = self._found(points, self._gain(_sample(points), frame))
         else:
             # Looking at the intensities first would wait for the GPU. They come with the results,
             # and if they need another gain than the last scan's, the step is repeated.
             points, guess = points.to(self.device), self._last_gain
             sample = _sample(points).to("cpu", non_blocking=True)
-            boxes, scores, labels = self._found(points, guess)
+            found = self._found(points, guess)
             if self._gain(sample, frame) != guess:
-                boxes, scores, labels = self._found(points, self._last_gain)
-        order = np.argsort(-scores, kind="stable")
-        order = order[labels[order] >= 0]
-        boxes, scores, labels = boxes[order], scores[order], labels[order]
-        velocities = boxes[:, 7:] if boxes.shape[1] > 7 else None
-        return Boxes(np.ascontiguousarray(boxes[:, :7]), labels, self.classes, scores, velocities)
+                found = self._found(points, self._last_gain)
+        return self._best_first(found)
 
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
         read = self._read(dataset, self._points)  # a frame keeps the points that it has read
@@ -107,7 +108,7 @@ class LidarDetector(Detector):
     def _points(self, frame: Frame) -> Array:
         return self.data.points(frame, self.point_fields)
 
-    def _found(self, points: Tensor, gain: float) -> list[Array]:
+    def _found(self, points: Tensor, gain: float) -> dict[str, Array]:
         """The network's boxes, scores and labels. Unless the voxels' capacity has to grow, the host
         waits for a GPU once.
         """
@@ -120,14 +121,18 @@ class LidarDetector(Detector):
             points = points.clone()
             points[:, self.point_fields.index("intensity")] *= gain
         batch = self._flip.views(points[None]) if self._flip else points[None]
-        if not (fixed_shapes and self.config.voxels.height):
-            return [values[0] for values in self._fetched(self._outputs(batch))]
-        *found, fits = self._fetched(self._outputs(batch, *capacity_inputs(self._voxel_rows)))
-        if not fits:
-            needed = np.multiply(rows_needed(batch, self.config), _SPARE_VOXELS).astype(int)
-            self._voxel_rows = np.maximum(self._voxel_rows, needed).tolist()
-            *found, _ = self._fetched(self._outputs(batch, *capacity_inputs(self._voxel_rows)))
-        return [values[0] for values in found]
+        if not fixed_shapes:
+            return self._fetched(self._outputs(batch))
+        if self._capacity is None:
+            self._capacity = self._with_spare(batch)
+        found = self._fetched(self._outputs(batch, *capacity_inputs(self._capacity)))
+        if not found.get("fits", True):
+            self._capacity = np.maximum(self._capacity, self._with_spare(batch)).tolist()
+            found = self._fetched(self._outputs(batch, *capacity_inputs(self._capacity)))
+        return found
+
+    def _with_spare(self, batch: Tensor) -> list[int]:
+        return [int(_SPARE_VOXELS * rows) for rows in self._rows_needed(batch)]
 
     def _gain(self, sample: Tensor, frame: Frame) -> float:
         """Looks at a sample of the points, and returns what brings them to the model's scale.

@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from torch import Tensor
@@ -12,11 +13,11 @@ from boxwright.errors import require
 
 
 def read_first_stage(
-    source: Path | None, recipe: Recipe, point_fields: tuple[str, ...]
+    source: Path | None, recipe: Recipe[Any], point_fields: tuple[str, ...]
 ) -> tuple[dict[str, Tensor], str]:
     """Its weights and its file's digest. Both are empty for a recipe without a second stage."""
     require(
-        recipe.has_second_stage == (source is not None),
+        recipe.model.second_stage.enabled == (source is not None),
         "a second stage is trained on a finished first one: "
         "model.second_stage.enabled goes with --first-stage MODEL",
     )

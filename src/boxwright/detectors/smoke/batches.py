@@ -1,13 +1,13 @@
 """Training batches of single images."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from boxwright.data import Dataset, Frame
 from boxwright.data.augment.images import random_colour_jitter
-from boxwright.engine.training.batches import Batch, ShuffledBatches, padded_boxes
 from boxwright.detectors.images import standardising
 from boxwright.detectors.smoke.inputs import (
     camera_of,
@@ -18,6 +18,7 @@ from boxwright.detectors.smoke.inputs import (
     viewed,
 )
 from boxwright.engine.recipe import Recipe
+from boxwright.engine.training.batches import ShuffledBatches, padded_boxes
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes, mirrored_boxes, mirrored_projection
 from boxwright.models.smoke.config import SmokeConfig
@@ -31,22 +32,29 @@ _OUT_OF_VIEW = Reason(
 )
 
 
+class MonoBatch(NamedTuple):
+    images: Tensor  # (B, H, W, 3) bytes
+    colour_matrices: Tensor  # (B, 3, 4)
+    grid_from_cam: Tensor  # (B, 3, 4)
+    boxes: Tensor  # (B, M, 7) camera boxes
+    labels: Tensor  # (B, M), padded with -1
+    taught: Tensor  # (B,) whether a frame teaches its boxes, or only its heat map
+
+
 class MonoBatches(ShuffledBatches):
-    """A batch is the arguments of `MonoObjective`."""
+    batch_type = MonoBatch
 
-    fills = 0, 0, 0, 1, -1, 0
-
-    def batch(self, step: int) -> Batch:
+    def batch(self, step: int) -> MonoBatch:
         arrays, labelled = zip(*map(self.sample, self.numbers(step)), strict=True)
         boxes, labels = padded_boxes(labelled)
-        *inputs, taught = map(np.stack, zip(*arrays, strict=True))
-        return tuple(map(torch.from_numpy, (*inputs, boxes[..., :7].copy(), labels, taught)))
+        fields = {name: np.stack([own[name] for own in arrays]) for name in arrays[0]}
+        fields |= {"boxes": boxes[..., :7].copy(), "labels": labels}
+        return MonoBatch(**{name: torch.from_numpy(values) for name, values in fields.items()})
 
-    def sample(self, number: int) -> tuple[Sequence[Array], Boxes]:
-        """The image, its colour matrix and projection, and if it teaches boxes; camera boxes."""
+    def sample(self, number: int) -> tuple[dict[str, Array], Boxes]:
+        """A frame's rows of the batch, and its camera boxes."""
         config, changes = self.recipe.model, self.recipe.augment.images
         frame, rng, _ = self.draw(number)
-        assert isinstance(config, SmokeConfig)
         (camera, label), (boxes, labels) = camera_of(frame, config), _labels(frame, self.recipe)
         moved = rng.random() < changes.chance and (changes.zoom != (1, 1) or changes.shift > 0)
         move = (rng.uniform(*changes.zoom), changes.shift * rng.uniform(-1, 1, 2)) if moved else ()
@@ -56,23 +64,26 @@ class MonoBatches(ShuffledBatches):
             projection = mirrored_projection(projection, image.shape[1])
         colour_matrix = standardising(random_colour_jitter(changes, rng)).astype(np.float32)
         taught = np.array(not moved or config.loss.moved_boxes)
-        return (image, colour_matrix, in_cells(projection, config), taught), Boxes(
-            boxes, labels, config.classes
-        )
+        arrays = {
+            "images": image,
+            "colour_matrices": colour_matrix,
+            "grid_from_cam": in_cells(projection, config),
+            "taught": taught,
+        }
+        return arrays, Boxes(boxes, labels, config.classes)
 
 
-def _labels(frame: Frame, recipe: Recipe) -> tuple[Array, Array]:
+def _labels(frame: Frame, recipe: Recipe[SmokeConfig]) -> tuple[Array, Array]:
     """Camera boxes and their classes."""
-    assert isinstance(recipe.model, SmokeConfig) and frame.boxes is not None
+    assert frame.boxes is not None
     boxes = recipe.data.labels(frame.boxes, recipe.model.classes)
     camera, _ = camera_of(frame, recipe.model)
     return upright_in(camera, boxes.geometry, recipe.model), boxes.labels
 
 
-def labels_in_view(dataset: Dataset, recipe: Recipe) -> tuple[Array, Array, Array]:
+def labels_in_view(dataset: Dataset, recipe: Recipe[SmokeConfig]) -> tuple[Array, Array, Array]:
     """The camera boxes whose centre is in the image, their classes, and focal lengths in cells."""
     config, rows, total = recipe.model, [], 0
-    assert isinstance(config, SmokeConfig)
     for frame in dataset:
         (camera, _), (boxes, labels) = camera_of(frame, config), _labels(frame, recipe)
         total += len(boxes)

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from boxwright.console import note
 from boxwright.data import Frame
-from boxwright.layouts.kitti.calibration import read_calibration
-from boxwright.layouts.kitti.convert import rows_from_boxes
 from boxwright.data.io.sensors import image_size
 from boxwright.detectors.smoke.detector import MonoDetector
 from boxwright.engine.inference.predict import Prediction
 from boxwright.errors import require
 from boxwright.files import spelt
 from boxwright.geometry import Boxes, Camera
+from boxwright.layouts.kitti.calibration import read_calibration
+from boxwright.layouts.kitti.convert import rows_from_boxes
 from boxwright.outputs import Output
 
 

@@ -1,34 +1,55 @@
 """Training batches of camera images, in which each slot streams one clip after another."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from boxwright.data import Dataset
-from boxwright.data.augment.scene import move_boxes, random_move
 from boxwright.data.augment.clips import schedule
 from boxwright.data.augment.images import nearest_depths, random_colour_jitter, random_grid
-from boxwright.engine.training.batches import Batch, Batches, padded_boxes
-from boxwright.detectors.images import framed, framing_of, standardising
-from boxwright.engine.recipe import Recipe
+from boxwright.data.augment.scene import move_boxes, random_move
+from boxwright.detectors.images import standardising
+from boxwright.detectors.sparsedrive.inputs import framed, framing_of
 from boxwright.engine.distributed.world import ALONE, World
+from boxwright.engine.recipe import Recipe
+from boxwright.engine.training.batches import Batches, Tensors, padded_boxes
 from boxwright.geometry import Array, Boxes
 from boxwright.models.sparsedrive.config import SparseDriveConfig
 
 
+class ClipBatch(NamedTuple):
+    images: Tensor  # (B, cameras, H, W, 3) bytes
+    colour_matrices: Tensor  # (B, cameras, 3, 4)
+    matrices: Tensor  # (B, cameras, 3, 4), which project into the images
+    depths: Tensor  # (B, cameras, rows, columns) of the nearest points, or infinity
+    focal_lengths: Tensor  # (B, cameras)
+    masked_columns: Tensor  # (B, W) and
+    masked_rows: Tensor  # (B, H): the grid mask blanks the pixels where they cross
+    now_from_then: Tensor  # (B, 4, 4), since the slot's last frame
+    elapsed: Tensor  # (B,) seconds, or NaN at the start of a clip
+    boxes: Tensor  # (B, M, 9)
+    labels: Tensor  # (B, M), padded with -1
+    objects: Tensor  # (B, M) track ids
+
+
 class ClipBatches(Batches):
-    """A batch is the arguments of `MultiViewObjective`. A clip keeps one framing and one move."""
+    """A clip keeps one framing and one move."""
 
-    fills = 0, 0, 0, np.inf, 1, 0, 0, 0, 0, 1, -1, -1
+    batch_type = ClipBatch
+    fills = {**Batches.fills, "depths": math.inf, "focal_lengths": 1, "objects": -1}  # noqa: RUF012
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int, world: World = ALONE) -> None:
+    def __init__(
+        self, dataset: Dataset, recipe: Recipe[SparseDriveConfig], seed: int, world: World = ALONE
+    ) -> None:
         super().__init__(dataset, recipe, seed, len(dataset), world)
-        assert isinstance(recipe.model, SparseDriveConfig)
         self.config = recipe.model
         self.plan = schedule(dataset.scenes, self.total, len(self), recipe.data.clips, seed)
 
-    def batch(self, step: int) -> Batch:
+    def batch(self, step: int) -> ClipBatch:
         samples = [self.sample(step, slot) for slot in self.slots]
         by_camera, by_frame, labelled = zip(*samples, strict=True)
         cameras = max(len(arrays["images"]) for arrays in by_camera)
@@ -41,19 +62,23 @@ class ClipBatches(Batches):
         objects = np.full_like(labels, -1)
         for row, named in zip(objects, labelled, strict=True):
             row[: len(named)] = named.track_ids
-        fields = [*zip(*(a.values() for a in by_camera), strict=True), *zip(*by_frame, strict=True)]
-        tensors = map(torch.from_numpy, [*map(np.stack, fields), boxes, labels, objects])
-        return tuple(t.float() if t.is_floating_point() else t for t in tensors)
+        rows = [views | frame for views, frame in zip(by_camera, by_frame, strict=True)]
+        arrays = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        arrays |= {"boxes": boxes, "labels": labels, "objects": objects}
+        tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
+        return ClipBatch(
+            **{k: t.float() if t.is_floating_point() else t for k, t in tensors.items()}
+        )
 
-    def padded(self, batch: Batch, sides: Sequence[int]) -> Batch:
-        padded = super().padded(batch, sides)
-        own, cameras = batch[0].shape[1], padded[0].shape[1]
-        for camera in range(own, cameras):  # their images and colour matrices, as in `batch`
-            for values in padded[:2]:
-                values[:, camera] = values[:, camera % own]
-        return padded
+    def padded(self, tensors: Tensors, sides: Sequence[int]) -> Tensors:
+        batch = ClipBatch(*super().padded(tensors, sides))
+        real = ClipBatch(*tensors).images.shape[1]
+        for camera in range(real, batch.images.shape[1]):  # repeat real ones, as in `batch`
+            for values in batch.images, batch.colour_matrices:
+                values[:, camera] = values[:, camera % real]
+        return batch
 
-    def sample(self, step: int, slot: int) -> tuple[dict[str, Array], list[Array], Boxes]:
+    def sample(self, step: int, slot: int) -> tuple[dict[str, Array], dict[str, Array], Boxes]:
         """The arrays that have a row for each camera, the frame's own, and its labels."""
         config, augment, (index, clip) = self.config, self.recipe.augment, self.plan[step, slot]
         frame, for_clip = self.dataset[index], np.random.default_rng([self.seed, 5, clip])
@@ -82,10 +107,15 @@ class ClipBatches(Batches):
         now_from_then, elapsed = np.eye(4), np.nan
         if step and self.plan[step - 1, slot, 1] == clip:
             now_from_then, elapsed = frame.motion_since(self.dataset[self.plan[step - 1, slot, 0]])
-        motion = move @ now_from_then @ np.linalg.inv(move), np.array(elapsed)
         assert frame.boxes is not None
         boxes = self.recipe.data.labels(frame.boxes, config.classes, identities=True)
-        boxes = boxes[np.hypot(*boxes.geometry[:, :2].T) < config.range]
-        grid = random_grid(augment.images, config.image_size, rng)
+        boxes = boxes[config.holds(boxes.geometry)]
+        masked_columns, masked_rows = random_grid(augment.images, config.image_size, rng)
+        by_frame = {
+            "masked_columns": masked_columns,
+            "masked_rows": masked_rows,
+            "now_from_then": move @ now_from_then @ np.linalg.inv(move),
+            "elapsed": np.array(elapsed),
+        }
         # Denoising takes the first labels, which should be a random few.
-        return by_camera, [*grid, *motion], move_boxes(boxes[rng.permutation(len(boxes))], move)
+        return by_camera, by_frame, move_boxes(boxes[rng.permutation(len(boxes))], move)

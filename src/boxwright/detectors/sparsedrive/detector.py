@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from boxwright.data import Dataset, Frame
-from boxwright.data.io.clock import LONGEST_GAP
 from boxwright.data.augment.images import require_image
-from boxwright.detectors.images import framed, framing_of
-from boxwright.engine.inference.detector import Detector
-from boxwright.engine.inference.network import Exported, MultiViewNetwork
-from boxwright.engine.recipe import Precision
+from boxwright.data.io.clock import LONGEST_GAP
+from boxwright.detectors.sparsedrive.inputs import framed, framing_of
+from boxwright.engine.inference.detector import Detector, RunOptions
+from boxwright.engine.inference.network import FOUND, Exported
+from boxwright.engine.method import Method
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes
 from boxwright.models.sparsedrive.config import SparseDriveConfig
@@ -33,17 +33,14 @@ class StreamMemory:
 
 
 class MultiViewDetector(Detector):
-    sensor = "camera"
-
     def __init__(
         self,
-        config: SparseDriveConfig,
+        method: Method[SparseDriveConfig, SparseDrive],
         model: SparseDrive | Exported,
-        device: str | torch.device | None = None,
-        precision: Precision = "auto",
+        options: RunOptions,
     ) -> None:
-        super().__init__(config.classes, device, precision)
-        self._use(model, lambda own: MultiViewNetwork(own, self.dtype))
+        super().__init__(method, model, options)
+        config = method.config
         self._framing = framing_of(config)
         self._cameras = model.cameras if isinstance(model, Exported) else 0
         blank = Memory.blank(1, config.memory.size, config.channels)
@@ -100,14 +97,20 @@ class MultiViewDetector(Detector):
             *(memory.queries if memory else self._blank),
         )
         outputs = self._outputs(*inputs)
-        own, queries = outputs[4:9] if tracks else outputs[:4], outputs[9:]
-        values, scores, labels, quality, *ids = (array[0] for array in self._fetched(own))
-        shown = labels >= 0
+        prefix = "track_" if tracks else ""
+        wanted = {name: outputs[prefix + name] for name in (*FOUND, "quality")}
+        found = self._fetched(wanted | ({"ids": outputs["track_ids"]} if tracks else {}))
+        found = {name: values[found["labels"] >= 0] for name, values in found.items()}
         boxes = Boxes(
-            *(values[shown, :7], labels[shown], self.classes, scores[shown], values[shown, 7:]),
-            track_ids=ids[0][shown] if tracks else None,
-            quality=quality[shown],
+            found["boxes"][:, :7],
+            found["labels"],
+            self.classes,
+            found["scores"],
+            velocities=found["boxes"][:, 7:],
+            track_ids=found.get("ids"),
+            quality=found["quality"],
         )
+        queries = (outputs[f"next_memory_{name}"] for name in Memory._fields)
         place = Frame(
             frame.id, None, None, {}, frame.scene, frame.timestamp, frame.world_from_lidar
         )

@@ -1,8 +1,5 @@
-"""Running a step over and over: as checked CUDA graphs, or on a CPU with its memory kept."""
+"""Running a step over and over: on a GPU, as checked CUDA graphs."""
 
-import ctypes
-import os
-import platform
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import torch
@@ -58,8 +55,6 @@ class Replayed:
             self._stream = torch.cuda.Stream(device)
             # One pool serves all graphs: they never overlap, and results are copied out at once.
             self._pool = torch.cuda.graph_pool_handle()
-        else:
-            _keep_freed_memory()
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         if not self._on_gpu:
@@ -140,15 +135,3 @@ class Replayed:
             return f"replaying one failed ({first_line(error)})"
         names = mismatches(found, eager, allowed)
         return f"a replay differed from the eager step in {', '.join(names[:3])}" if names else ""
-
-
-def _keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, as PyTorch does on a GPU, unless the user has tuned it.
-
-    By default it unmaps each freed feature map, and faulting the pages in again takes a quarter to
-    a half of a step.
-    """
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
-        mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
-        mallopt(mmap_max, 0)
-        mallopt(trim_threshold, 2**31 - 1)

@@ -2,44 +2,74 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from boxwright.data import Dataset, Frame
 from boxwright.engine.devices import describe, pick_device, pick_dtype
 from boxwright.engine.graphs.graph import Step
-from boxwright.engine.header import Header
-from boxwright.engine.memory import explaining_memory
-from boxwright.engine.inference.network import Exported
-from boxwright.engine.recipe import Precision
 from boxwright.engine.graphs.replay import Replayed
+from boxwright.engine.header import Header
+from boxwright.engine.inference.network import FOUND, Exported, Network
+from boxwright.engine.memory import explaining_memory
+from boxwright.engine.recipe import Precision
 from boxwright.errors import require
 from boxwright.files import read_ahead
 from boxwright.geometry import Array, Boxes
 from boxwright.tracking import Tracker
 
+if TYPE_CHECKING:
+    from boxwright.engine.method import Method
+
 _READERS = 8  # threads, to keep up with a GPU
+
+
+class RunOptions(NamedTuple):
+    device: str | torch.device | None = None
+    precision: Precision = "auto"
+    flip: bool = False  # test-time augmentation
+    intensity_scale: float = 0.0  # the brightest return's value in training; 0 if not known
 
 
 class Detector(ABC):
     """Holds its own frozen copy of a model. On a GPU, call it from one thread at a time."""
 
-    sensor: str  # "lidar" or "camera"
-    point_fields: tuple[str, ...] = ()
+    can_flip = False
     run: Step  # its network
     header: Header | None = None  # of its file
     runtime: str  # its device and precision, in words
 
     def __init__(
-        self, classes: tuple[str, ...], device: str | torch.device | None, precision: Precision
+        self, method: "Method[Any, Any]", model: nn.Module | Exported, options: RunOptions
     ) -> None:
-        self.classes, self.device = classes, pick_device(device)
-        self.dtype = pick_dtype(precision, self.device)
+        require(
+            not options.flip or (self.can_flip and not isinstance(model, Exported)),
+            "the flip test is for a CenterPoint that has not been exported",
+        )
+        self.config = method.config
+        self.classes: tuple[str, ...] = method.config.classes
+        self.sensors: tuple[str, ...] = method.config.sensors
+        self.sensor = self.sensors[0]
+        self.point_fields = method.point_fields
+        self.device = pick_device(options.device)
+        self.dtype = pick_dtype(options.precision, self.device)
         other = "use a smaller model" if self.device.type == "cpu" else "use --device cpu"
         self._memory_advice = f"One frame is too much: stop other programs that use it, or {other}."
-        self.runtime = describe(self.device, precision, chosen=device is not None)
+        self.runtime = describe(self.device, options.precision, chosen=options.device is not None)
+        if isinstance(model, Exported):
+            self.run = model.run
+            self.runtime = model.runtime
+            self.device = torch.device("cpu")
+            self._output_names = model.outputs
+            return
+        with explaining_memory(self.device, self._memory_advice):
+            network = self._network(method, model, options).to(self.device)
+        self.run = Replayed(network, self.device)
+        self._output_names = network.outputs
 
     @abstractmethod
     def detect(self, frame: Frame) -> Boxes:
@@ -53,23 +83,26 @@ class Detector(ABC):
     def check(self, dataset: Dataset, index: int) -> None:
         """Raise now if a file that this frame needs is missing."""
 
-    def _use[M: nn.Module](self, model: M | Exported, network: Callable[[M], nn.Module]) -> None:
-        if isinstance(model, Exported):
-            self.run, self.runtime, self.device = model.run, model.runtime, torch.device("cpu")
-            return
-        with explaining_memory(self.device, self._memory_advice):
-            self.run = Replayed(network(model).to(self.device), self.device)
+    def _network(self, method: "Method[Any, Any]", model: Any, options: RunOptions) -> Network:
+        return method.network(model, self.dtype)
 
-    def _outputs(self, *inputs: Tensor) -> Sequence[Tensor]:
+    def _outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         with explaining_memory(self.device, self._memory_advice):
-            return self.run(*inputs)
+            return dict(zip(self._output_names, self.run(*inputs), strict=False))
 
-    def _fetched(self, tensors: Sequence[Tensor]) -> list[Array]:
-        """On the host, for which it waits once."""
-        copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+    def _fetched(self, outputs: Mapping[str, Tensor]) -> dict[str, Array]:
+        """The first frame's rows, on the host, for which it waits once."""
+        copies = {name: tensor.to("cpu", non_blocking=True) for name, tensor in outputs.items()}
         if self.device.type != "cpu":
             torch.cuda.current_stream(self.device).synchronize()
-        return [tensor.numpy() for tensor in copies]
+        return {name: tensor.numpy()[0] for name, tensor in copies.items()}
+
+    def _best_first(self, found: Mapping[str, Array]) -> Boxes:
+        order = np.argsort(-found["scores"], kind="stable")
+        order = order[found["labels"][order] >= 0]
+        boxes, scores, labels = (found[name][order] for name in FOUND)
+        velocities = boxes[:, 7:] if boxes.shape[1] > 7 else None
+        return Boxes(np.ascontiguousarray(boxes[:, :7]), labels, self.classes, scores, velocities)
 
     def _linked(self, found: Iterable[tuple[Frame, Boxes]], tracks: bool) -> Iterator[Boxes]:
         """The boxes, passed through a tracker if `tracks` are wanted."""
@@ -93,3 +126,31 @@ class Detector(ABC):
             return frame, read(frame)
 
         return read_ahead(both, range(len(dataset)), _READERS if self.device.type == "cuda" else 1)
+
+
+class SingleFrameDetector(Detector):
+    """For a network that has no memory. It needs only `inputs`."""
+
+    @abstractmethod
+    def inputs(self, frame: Frame) -> Sequence[Array]:
+        """The network's, without their batch axis. A dataset's are made ahead, in other threads."""
+
+    def boxes(self, frame: Frame, found: Mapping[str, Array]) -> Boxes:
+        """From the network's outputs, which by default are in the LiDAR's frame."""
+        return self._best_first(found)
+
+    def detect(self, frame: Frame) -> Boxes:
+        require(isinstance(frame, Frame), "a camera model takes a Frame with a camera, not points")
+        return self._detect(frame, self.inputs(frame))
+
+    def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
+        found = ((frame, self._detect(frame, x)) for frame, x in self._read(dataset, self.inputs))
+        return self._linked(found, tracks)
+
+    def check(self, dataset: Dataset, index: int) -> None:
+        self.inputs(dataset[index])
+
+    @torch.inference_mode()
+    def _detect(self, frame: Frame, inputs: Sequence[Array]) -> Boxes:
+        outputs = self._outputs(*(torch.from_numpy(values[None]) for values in inputs))
+        return self.boxes(frame, self._fetched(outputs))

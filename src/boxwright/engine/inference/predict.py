@@ -1,23 +1,22 @@
 """Running a detector over a dataset or loose scans, and writing what it finds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from boxwright.console import note, progress
-from boxwright.data import Dataset, open_dataset
+from boxwright.data import Dataset
+from boxwright.data.dataset import with_sensors
 from boxwright.data.io.rows import result_rows
-from boxwright.layouts.kitti.dataset import KittiDataset
-from boxwright.layouts.loose import LooseScans
-from boxwright.layouts.nuscenes.dataset import NuScenesDataset
-from boxwright.layouts.nuscenes.submission import as_submitted, sensors_used, write_submission
 from boxwright.data.provenance import as_trained
+from boxwright.engine.distributed.world import ALONE, World
 from boxwright.engine.inference.detector import Detector
 from boxwright.engine.inference.sharing import detect_shared, shared
-from boxwright.engine.distributed.world import ALONE, World
 from boxwright.errors import InputError, require
 from boxwright.files import checksum, fingerprints, some_checksums
-from boxwright.geometry import Boxes
+from boxwright.layouts import open_dataset, result_format
+from boxwright.layouts.loose import LooseScans
+from boxwright.layouts.results import write_texts
 from boxwright.omissions import Ledger, Reason, record
 from boxwright.outputs import Origin, Output
 from boxwright.outputs.records import read_record
@@ -45,15 +44,16 @@ class Prediction:
         detector = self.detector
         with Ledger() as ledger:
             dataset = self._split(source, split)
-            dataset = (dataset.present(detector.sensor) or dataset) if partial else dataset
-            for index in range(len(dataset)) if detector.sensor == "camera" else ():
+            dataset = with_sensors(dataset, detector.sensors) if partial else dataset
+            for index in range(len(dataset)) if "camera" in detector.sensors else ():
                 detector.check(dataset, index)
             output = self._output_for(dataset) if self.world.is_main else None
             note(f"Predicting on {detector.runtime}.")
             found = detect_shared(detector, dataset, self.world, self.tracks)
             if output:
                 with output.writing() as paths:
-                    self._write(dataset, progress(found, "Predicting", len(dataset)), paths)
+                    found = progress(found, "Predicting", len(dataset))
+                    result_format(dataset).write(dataset, found, paths, detector.sensors)
                     ledger.settle()
         return len(dataset)
 
@@ -64,7 +64,7 @@ class Prediction:
 
         For a single scan, `out` may be the `.txt` file itself.
         """
-        if self.tracks or self.detector.sensor != "lidar":
+        if self.tracks or self.detector.sensors != ("lidar",):
             needs = "tracking needs" if self.tracks else "a camera model needs for its calibration"
             raise InputError(f"{source}: is not a dataset, which {needs}")
         with Ledger() as ledger:
@@ -84,7 +84,7 @@ class Prediction:
             texts = shared((result_rows(replace(boxes, velocities=None)) for boxes in found), world)
             if output:
                 with output.writing() as paths:
-                    _write_texts(paths, texts)
+                    write_texts(paths, texts)
                     if source.is_dir() and self.out.is_dir():
                         self._count_orphans(origin, output.names)
                     ledger.settle()
@@ -130,10 +130,8 @@ class Prediction:
     def _split(self, source: Path, split: str | None) -> Dataset:
         dataset, header = open_dataset(source, split), self.detector.header
         require(len(dataset), f"{source}: split {dataset.split!r} has no frames")
-        require(
-            not (self.tracks and dataset.layout == "kitti"),
-            f"{source}: has no scenes or timestamps, which tracking needs",
-        )
+        if self.tracks:
+            result_format(dataset).require_sequences(dataset)
         if header and header.held_out and dataset.chosen_val:
             # Another dataset may have the same ids.
             earlier = open_dataset(source, "val").holding_out(header.held_out)
@@ -143,32 +141,9 @@ class Prediction:
         return dataset
 
     def _output_for(self, dataset: Dataset) -> Output:
-        names = [f"{name}.txt" for name in dataset.ids]
-        if is_submission := isinstance(dataset, NuScenesDataset):
-            require(
-                not self.out.is_dir(), f"{self.out}: is a folder; these results are one JSON file"
-            )
-            scored = {name.casefold() for name in dataset.scored_classes}
-            require(
-                any(name.casefold() in scored for name in self.detector.classes),
-                f"{dataset.folder}: has none of the model's classes "
-                f"({', '.join(self.detector.classes)})",
-            )
+        form = result_format(dataset)
+        form.require_writable(dataset, self.detector.classes, self.out)
         frames = dataset.ids, dataset.sensor_paths(self.detector.sensor)
         origin = self.origin(dataset.folder, dataset.split, *frames, dataset.chosen_val)
         guarded = dataset.label_folders()
-        return Output(self.out, None if is_submission else names, origin, self.force, guarded)
-
-    def _write(self, dataset: Dataset, found: Iterable[Boxes], paths: Sequence[Path]) -> None:
-        if isinstance(dataset, NuScenesDataset):
-            frames = (as_submitted(dataset, index, boxes) for index, boxes in enumerate(found))
-            write_submission(paths[0], dataset.ids, frames, sensors_used(self.detector.sensor))
-        elif isinstance(dataset, KittiDataset):
-            _write_texts(paths, (dataset.result_rows(k, own).text() for k, own in enumerate(found)))
-        else:
-            _write_texts(paths, map(result_rows, found))
-
-
-def _write_texts(paths: Sequence[Path], texts: Iterable[str]) -> None:
-    for path, text in zip(paths, texts, strict=True):
-        path.write_text(text, encoding="utf-8")
+        return Output(self.out, form.file_names(dataset), origin, self.force, guarded)

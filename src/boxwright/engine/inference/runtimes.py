@@ -38,7 +38,9 @@ def onnx_network(graph: bytes, name: object, device: torch.device) -> tuple[str,
     if device.type == "cuda" and "CUDAExecutionProvider" not in session.get_providers():
         where = f"{device_name(torch.device('cpu'))}, since only onnxruntime-gpu can use the GPU"
     cameras = shapes.get("images", (0, 0))[1]
-    return header, Exported(run, f"{where}, by ONNX Runtime in the file's precision", cameras)
+    outputs = tuple(output.name for output in session.get_outputs())
+    runtime = f"{where}, by ONNX Runtime in the file's precision"
+    return header, Exported(run, runtime, outputs, cameras)
 
 
 def tensorrt() -> Any:
@@ -95,4 +97,5 @@ def engine_network(plan: bytes, name: object, device: torch.device) -> Exported:
         return [tensor.cpu() for tensor in list(tensors.values())[len(taken) :]]
 
     cameras = engine.get_tensor_shape("images")[1] if "images" in taken else 0
-    return Exported(run, f"{device_name(device)}, by TensorRT in the engine's precision", cameras)
+    where = f"{device_name(device)}, by TensorRT in the engine's precision"
+    return Exported(run, where, tuple(n for n in names if n not in taken), cameras)

@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 
 from boxwright.data import Dataset
-from boxwright.engine.inference.detector import Detector
 from boxwright.engine.distributed.world import World
+from boxwright.engine.inference.detector import Detector
 from boxwright.geometry import Boxes
 
 

@@ -3,9 +3,10 @@
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from itertools import zip_longest
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,14 +16,43 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from boxwright import limits
 from boxwright.data import Dataset, Frame
+from boxwright.engine.distributed.world import ALONE, World
 from boxwright.engine.memory import explaining_shared_memory, require_shared_memory
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.training.signals import leave_stops_to_parent
-from boxwright.engine.distributed.world import ALONE, World
 from boxwright.errors import InputError
 from boxwright.geometry import Array, Boxes
 
-Batch = tuple[Tensor, ...]
+# A named tuple of tensors. A last field that has a default holds a tuple of further tensors.
+type Batch = tuple[Any, ...]
+type Tensors = tuple[Tensor, ...]
+
+
+def flattened(batch: Batch) -> Tensors:
+    """As a loader sends it, and as a CUDA graph takes it."""
+    return (*batch[:-1], *batch[-1]) if isinstance(batch[-1], tuple) else tuple(batch)
+
+
+def unflattened(batch_type: Any, tensors: Sequence[Tensor]) -> Any:
+    if not batch_type._field_defaults:
+        return batch_type(*tensors)
+    single = len(batch_type._fields) - 1
+    return batch_type(*tensors[:single], tuple(tensors[single:]))
+
+
+def point_bucket(count: int, sizes: int = 4) -> int:
+    """The padded size for a number of points: one of so many `sizes` in each doubling."""
+    step = max(1024, (1 << count.bit_length()) // (2 * sizes))
+    return max(1, -(-count // step)) * step
+
+
+def padded_points(clouds: Sequence[Array]) -> Array:
+    """(B, N, F) float32, padded with NaN to one of a few sizes."""
+    count = point_bucket(max(map(len, clouds)))
+    points = np.full((len(clouds), count, clouds[0].shape[1]), np.nan, np.float32)
+    for row, cloud in zip(points, clouds, strict=True):
+        row[: len(cloud)] = cloud
+    return points
 
 
 def padded_boxes(frames: Sequence[Boxes]) -> tuple[Array, Array]:
@@ -36,17 +66,19 @@ def padded_boxes(frames: Sequence[Boxes]) -> tuple[Array, Array]:
     return boxes, labels
 
 
-class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
+class Batches(torch.utils.data.Dataset[Tensors | Exception], ABC):
     """Every batch of a run. Each depends only on the seed and its number, so a run can resume.
 
     Epochs follow each other in one stream of samples, so all batches are full and no frame is
     dropped, even from a dataset smaller than a batch.
     """
 
-    fills: tuple[float, ...]  # what pads each tensor of a batch
+    batch_type: ClassVar[Any]  # the named tuple
+    # What pads a field of this name when shapes grow on a GPU. Others are padded with 0.
+    fills: ClassVar[Mapping[str, float]] = {"points": math.nan, "boxes": 1, "labels": -1}
 
     def __init__(
-        self, dataset: Dataset, recipe: Recipe, seed: int, epoch_size: int, world: World
+        self, dataset: Dataset, recipe: Recipe[Any], seed: int, epoch_size: int, world: World
     ) -> None:
         self.dataset, self.recipe, self.seed, self.epoch_size = dataset, recipe, seed, epoch_size
         samples, size = recipe.train.epochs * epoch_size, recipe.train.process_batch
@@ -65,17 +97,19 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
         """How many epochs are complete after this many steps."""
         return min(steps * self.total // self.epoch_size, self.recipe.train.epochs)
 
-    def padded(self, batch: Batch, sides: Sequence[int]) -> Batch:
-        """Enlarged to these sides, of each of its tensors in turn."""
-        wanted, tensors = iter(sides), []
-        for tensor, fill in zip(batch, self.fills, strict=False):
+    def padded(self, tensors: Tensors, sides: Sequence[int]) -> Tensors:
+        """Enlarged to these sides, of each tensor in turn."""
+        wanted = iter(sides)
+        enlarged = []
+        for tensor, name in zip_longest(tensors, self.batch_type._fields[: len(tensors)]):
             gaps = [gap for side in tensor.shape for gap in (next(wanted) - side, 0)][::-1]
-            tensors.append(functional.pad(tensor, gaps, value=fill) if any(gaps) else tensor)
-        return tuple(tensors)
+            fill = self.fills.get(name, 0)
+            enlarged.append(functional.pad(tensor, gaps, value=fill) if any(gaps) else tensor)
+        return tuple(enlarged)
 
-    def __getitem__(self, step: int) -> Batch | Exception:
+    def __getitem__(self, step: int) -> Tensors | Exception:
         try:
-            batch = self.batch(step)
+            batch = flattened(self.batch(step))
             if get_worker_info():
                 # The queue would do this in a thread, whose failure leaves the reader waiting.
                 with explaining_shared_memory():
@@ -85,7 +119,7 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
         except (InputError, OSError) as error:
             return error  # raised in a worker, it would reach the user wrapped in a traceback
 
-    def stream(self, start: int, workers: int, pin: bool) -> Generator[Batch]:
+    def stream(self, start: int, workers: int, pin: bool) -> Generator[Tensors]:
         """The batches from step `start` to the end."""
         if workers:
             require_shared_memory()
@@ -103,7 +137,9 @@ class Batches(torch.utils.data.Dataset[Batch | Exception], ABC):
 class ShuffledBatches(Batches):
     """For a model that meets each frame by itself, in a new order every epoch."""
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int, world: World = ALONE) -> None:
+    def __init__(
+        self, dataset: Dataset, recipe: Recipe[Any], seed: int, world: World = ALONE
+    ) -> None:
         self.frames = recipe.data.epoch(dataset, recipe.model.classes, seed)
         super().__init__(dataset, recipe, seed, len(self.frames), world)
 

@@ -1,23 +1,22 @@
 """Saving an unfinished run, and finding it again."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from boxwright.console import note
 from boxwright.engine.header import Header
-from boxwright.engine.methods import Model
-from boxwright.detectors.model_file import read_model, write_model
+from boxwright.engine.model_file import State, write_model
 from boxwright.engine.training.run_folder import RunFolder
 from boxwright.errors import InputError, NewerFormatError, require
 
-State = dict[str, Tensor]  # the optimiser's, and any temporal memory
+type Reader = Callable[[Path], tuple[Header, nn.Module, State]]
 
 
-def save(run: RunFolder, header: Header, model: Model, state: State) -> bool:
+def save(run: RunFolder, header: Header, model: nn.Module, state: State) -> bool:
     """False, with a note, if it could not be written. The earlier checkpoint then stays."""
     checksum = torch.tensor(_checksum(model.state_dict() | state))
     try:
@@ -32,12 +31,14 @@ def save(run: RunFolder, header: Header, model: Model, state: State) -> bool:
     return True
 
 
-def find(run: RunFolder, header: Header, force: bool) -> tuple[Model, State] | None:
+def find(
+    run: RunFolder, header: Header, force: bool, read_model: Reader
+) -> tuple[nn.Module, State] | None:
     """The model and its state, if the folder holds this same run unfinished."""
     if not run.unfinished:
         return None
     try:
-        saved, model, state = _latest(run)
+        saved, model, state = _latest(run, read_model)
         changed = header.differences(saved)
         require(not changed, f"{run.path}: holds an unfinished run that differs in its {changed}")
     except InputError as error:
@@ -53,19 +54,19 @@ def find(run: RunFolder, header: Header, force: bool) -> tuple[Model, State] | N
     return model, state
 
 
-def _latest(run: RunFolder) -> tuple[Header, Model, State]:
+def _latest(run: RunFolder, read_model: Reader) -> tuple[Header, nn.Module, State]:
     try:
-        return _read(run.checkpoint)
+        return _read(run.checkpoint, read_model)
     except InputError as error:
         if isinstance(error, NewerFormatError) or not run.previous.exists():
             raise
-        earlier = _read(run.previous)
+        earlier = _read(run.previous, read_model)
         note(f"{error}. Going back to the checkpoint before it.")
         run.previous.replace(run.checkpoint)
         return earlier
 
 
-def _read(path: Path) -> tuple[Header, Model, State]:
+def _read(path: Path, read_model: Reader) -> tuple[Header, nn.Module, State]:
     header, model, state = read_model(path)
     stated = state.pop("checksum", None)  # format 1 has none
     whole = stated == _checksum(model.state_dict() | state) or header.format == 1

@@ -1,6 +1,7 @@
 """What a recipe would leave out of a training set."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
@@ -8,10 +9,8 @@ from boxwright import limits
 from boxwright.data import Dataset
 from boxwright.engine.recipe import Recipe
 from boxwright.errors import require
-from boxwright.geometry import Array, Boxes
+from boxwright.geometry import Boxes
 from boxwright.geometry.boxes import class_key
-from boxwright.models.centerpoint.config import CenterPointConfig
-from boxwright.models.sparsedrive.config import SparseDriveConfig
 from boxwright.omissions import Reason, record
 
 _SAMPLED_SCANS = 8
@@ -59,7 +58,7 @@ _UNUSED_FIELD = Reason(
 )
 
 
-def count_labels(dataset: Dataset, recipe: Recipe) -> None:
+def count_labels(dataset: Dataset, recipe: Recipe[Any]) -> None:
     """Reads every label file."""
     classes, source = recipe.model.classes, dataset.split
     known = {
@@ -82,16 +81,17 @@ def count_labels(dataset: Dataset, recipe: Recipe) -> None:
     require(len(learnt), f"{dataset.root}: every label has no points, or a side of 0")
     record(_OTHER_CLASS, source, others.total(), total, others)
     record(_UNLEARNABLE, source, wanted - len(learnt), wanted, [f"split {source}"])
-    near, extent = _in_range(learnt.geometry, recipe)
-    record(_LABELS_OUT_OF_RANGE, source, (~near).sum(), len(learnt), [extent])
+    near = recipe.model.learns(learnt.geometry)
+    record(_LABELS_OUT_OF_RANGE, source, (~near).sum(), len(learnt), [recipe.model.range_text])
     absent = set(classes) - {classes[label] for label in np.unique(learnt.labels[near])}
     record(_UNLABELLED_CLASS, source, len(absent), len(classes), absent)
 
 
-def count_points(dataset: Dataset, recipe: Recipe) -> None:
+def count_points(dataset: Dataset, recipe: Recipe[Any]) -> None:
     """Reads a few scans."""
-    if not isinstance(config := recipe.model, CenterPointConfig):
+    if "lidar" not in recipe.sensors:
         return
+    config = recipe.model
     stored = dataset.stored_fields
     unused = set(stored) - {*dataset.point_fields, *_BOOKKEEPING}
     if not recipe.data.point_fields:
@@ -100,16 +100,3 @@ def count_points(dataset: Dataset, recipe: Recipe) -> None:
         points = frame.read_points(1, fields=recipe.data.point_fields)
         outside = len(points) - config.holds(points).sum()
         record(_POINTS_OUT_OF_RANGE, frame.id, outside, len(points), [config.range_text])
-
-
-def _in_range(boxes: Array, recipe: Recipe) -> tuple[Array, str]:
-    """Which of the (N, 7) boxes the model can learn, and its range in words."""
-    config = recipe.model
-    if isinstance(config, CenterPointConfig):
-        low, high = config.point_range[2::3]
-        level = abs(boxes[:, 2] - (low + high) / 2) < (high - low + boxes[:, 5]) / 2
-        places = np.column_stack([boxes[:, :2], np.full(len(boxes), (low + high) / 2)])
-        return level & config.holds(places), config.range_text
-    if isinstance(config, SparseDriveConfig):
-        return np.hypot(*boxes[:, :2].T) < config.range, f"model.range is {config.range:g}"
-    return np.ones(len(boxes), bool), ""  # its camera's view is counted with its priors

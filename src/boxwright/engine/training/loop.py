@@ -4,27 +4,29 @@ import signal
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from boxwright.console import note, progress
 from boxwright.data import Dataset
-from boxwright.engine.training import checkpoints
 from boxwright.engine import devices
-from boxwright.engine.training.batches import Batch, Batches
-from boxwright.engine.training.board import Board
-from boxwright.engine.inference.detector import Detector
+from boxwright.engine.distributed.world import World
 from boxwright.engine.header import Header
-from boxwright.engine.methods import Model, detector_for
-from boxwright.detectors.model_file import write_model
-from boxwright.engine.training.run_folder import RunFolder
+from boxwright.engine.inference.detector import Detector, RunOptions
 from boxwright.engine.inference.sharing import detect_shared
+from boxwright.engine.method import Method
+from boxwright.engine.model_file import write_model
+from boxwright.engine.training import checkpoints
+from boxwright.engine.training.batches import Batches, Tensors
+from boxwright.engine.training.board import Board
+from boxwright.engine.training.run_folder import RunFolder
 from boxwright.engine.training.signals import deferred_stops
 from boxwright.engine.training.step import TrainStep
-from boxwright.engine.distributed.world import World
 from boxwright.errors import require
-from boxwright.metrics import Results, gathered, score
+from boxwright.layouts import gathered, score
+from boxwright.layouts.results import Results
 
 _LOG_EVERY = 20  # steps; the host waits for the device only this often
 _MAX_STREAK = 20  # non-finite steps in a row
@@ -38,7 +40,8 @@ class Loop:
     header: Header
     batches: Batches
     validation: Dataset | None
-    model: Model
+    method: Method[Any, Any]
+    model: nn.Module
     step: TrainStep
     device: torch.device
     world: World
@@ -80,7 +83,7 @@ class Loop:
             write_model(self.run.model, self.header, self.model)
         return self._validate()
 
-    def _until_validation(self, stream: Iterator[Batch]) -> int:
+    def _until_validation(self, stream: Iterator[Tensors]) -> int:
         """Take steps, save, and return the run's count of them."""
         epochs_after, config = self.batches.epochs_after, self.header.recipe.train
         with deferred_stops() as asked, devices.own_generator(self.device) as generator:
@@ -104,14 +107,14 @@ class Loop:
                     break
         return self._done
 
-    def _padded(self, batch: Batch, sides: list[int]) -> Batch:
+    def _padded(self, batch: Tensors, sides: list[int]) -> Tensors:
         """On a GPU, to the largest shapes so far, so that one graph serves until they grow."""
         if devices.is_gpu(self.device):
             sides = self._sides = list(map(max, sides, self._sides or sides))
         moved = tuple(tensor.to(self.device, non_blocking=True) for tensor in batch)
         return self.batches.padded(moved, sides)
 
-    def _take(self, batch: Batch, generator: torch.Generator) -> None:
+    def _take(self, batch: Tensors, generator: torch.Generator) -> None:
         done, total, config = self._done + 1, len(self.batches), self.header.recipe.train
         objective = self.step.objective
         mode = objective.mode()
@@ -175,7 +178,8 @@ class Loop:
 
     def _detector(self) -> Detector:
         precision = self.header.recipe.train.precision
-        return detector_for(self.model, self.header, self.device, precision)
+        options = RunOptions(self.device, precision, intensity_scale=self.header.intensity_scale)
+        return self.method.detector(self.model, options)
 
 
 def _interval(elapsed: float, least: float) -> float:

@@ -3,15 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
 from boxwright.errors import InputError, require
 from boxwright.outputs import Output
-
-if TYPE_CHECKING:
-    from boxwright.engine.recipe import Recipe
 
 
 class RunFolder:
@@ -40,33 +36,8 @@ class RunFolder:
             f"{self.path}: holds a finished run. Use another --out, or --force to replace it.",
         )
 
-    def require_own_files(self, recipe: "Recipe", force: bool) -> None:
-        """That the report and the recipe will take the place of no file of the user's."""
-        self.report_output(force)
-        if not self._holds(recipe):
-            Output.of(self.recipe, "train", "recipe", force)
-
     def report_output(self, force: bool) -> Output:
         return Output.of(self.report, "train", "training report", force)
-
-    def write_recipe(self, recipe: "Recipe") -> None:
-        if not self._holds(recipe, exactly=True):
-            Output.of(self.recipe, "train", "recipe", force=True).write([recipe.toml()])
-
-    def _holds(self, recipe: "Recipe", exactly: bool = False) -> bool:
-        """A file that says the same may be the one that was given, with the user's comments."""
-        from boxwright.engine.header import as_continued
-        from boxwright.engine.recipe import load_recipe
-
-        try:
-            held = load_recipe(self.recipe)
-        except InputError:
-            return False
-        return (
-            held == recipe
-            if exactly or not self.unfinished
-            else as_continued(held) == as_continued(recipe)
-        )
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

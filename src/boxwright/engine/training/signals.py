@@ -18,7 +18,7 @@ def deferred_stops() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         asked.append(number)
 
-    numbers = _STOPS * (threading.current_thread() is threading.main_thread())
+    numbers = _STOPS if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, record) for number in numbers}
     try:
         yield asked

@@ -2,29 +2,31 @@
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 from boxwright import checks
 from boxwright.console import note
-from boxwright.data import Dataset, open_dataset
+from boxwright.data import Dataset
+from boxwright.data.dataset import with_sensors
 from boxwright.engine.recipe import Recipe
 from boxwright.errors import require
 from boxwright.files import some_checksums
+from boxwright.layouts import open_dataset
 
 _CHECKED_FRAMES = 64
 
 
-def training_split(data: Path, recipe: Recipe) -> Dataset:
+def training_split(data: Path, recipe: Recipe[Any]) -> Dataset:
     """The frames of the training split that can be trained on."""
     dataset = open_dataset(data, recipe.data.train_split)
     require(len(dataset), f"{data}: split {dataset.split!r} has no frames")
-    dataset = dataset.trainable()
-    return dataset.present(recipe.sensor) or dataset  # with no file at all, a read names one
+    return with_sensors(dataset.trainable(), recipe.sensors)
 
 
-def require_sound(dataset: Dataset, recipe: Recipe) -> None:
+def require_sound(dataset: Dataset, recipe: Recipe[Any]) -> None:
     """Stop on any fault in a sample of the frames that would spoil this recipe's training."""
     findings = checks.check(dataset, _CHECKED_FRAMES).findings
-    faults = [str(finding) for finding in findings if recipe.sensor in finding.spoils]
+    faults = [str(finding) for finding in findings if set(recipe.sensors) & set(finding.spoils)]
     advice = "`boxwright check` reads all the frames, and --no-check trains as they are."
     require(not faults, "\n".join([f"{dataset.root}: would spoil training.", *faults, advice]))
 
@@ -35,20 +37,21 @@ def frames_digest(dataset: Dataset) -> str:
     return hashlib.sha256(repr(labelled).encode()).hexdigest()
 
 
-def scans_digest(dataset: Dataset, recipe: Recipe, fingerprints: list[str]) -> str:
+def scans_digest(dataset: Dataset, recipe: Recipe[Any], fingerprints: list[str]) -> str:
     """Changes with the sensor files, with how they are read, and with the calibration."""
-    reading = dataset.scans.format if recipe.sensor == "lidar" else None
+    reading = dataset.scans.format if "lidar" in recipe.sensors else None
     declared = reading and (reading.columns, reading.declared_scale)
     places = [boxes.geometry.round(2).tolist() for boxes in map(dataset.boxes, _some(dataset))]
-    wholes = some_checksums(dataset.ids, dataset.sensor_paths(recipe.sensor))
-    return hashlib.sha256(repr((fingerprints, wholes, declared, places)).encode()).hexdigest()[:16]
+    wholes = [some_checksums(dataset.ids, dataset.sensor_paths(own)) for own in recipe.sensors]
+    parts = fingerprints, *wholes, declared, places
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def _some(dataset: Dataset) -> range:
     return range(0, len(dataset), len(dataset) // _CHECKED_FRAMES + 1)
 
 
-def validation_split(data: Path, recipe: Recipe, training: Dataset) -> Dataset | None:
+def validation_split(data: Path, recipe: Recipe[Any], training: Dataset) -> Dataset | None:
     """The validation split, or None, with a note, if there is nothing to validate on."""
     name = recipe.data.val_split
     if name == "val" and not training.has_split(name):
@@ -58,7 +61,9 @@ def validation_split(data: Path, recipe: Recipe, training: Dataset) -> Dataset |
             "split leaks between neighbouring frames."
         )
         return None
-    dataset = open_dataset(data, name).present(recipe.sensor)
+    dataset = open_dataset(data, name)
+    for sensor in recipe.sensors:
+        dataset = dataset.present(sensor)
     if name == "val" and dataset.chosen_val:
         note(f"Holding out the last {len(dataset)} frames. To choose others, {dataset.split_hint}.")
     if not len(dataset):

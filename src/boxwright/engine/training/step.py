@@ -1,17 +1,19 @@
 """One training step, with the schedule and the optimiser kept on the device."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from itertools import groupby
 
 import torch
 from torch import Tensor, distributed
 from torch.nn import functional
 
-from boxwright.engine.training.objective import Objective
-from boxwright.engine.recipe import TrainConfig
-from boxwright.engine.graphs.replay import Replayed
 from boxwright.engine.distributed.world import ALONE, World
+from boxwright.engine.graphs.replay import Replayed
+from boxwright.engine.recipe import TrainConfig
+from boxwright.engine.training.batches import unflattened
+from boxwright.engine.training.objective import Objective, ParameterGroup
 from boxwright.models.norms import SyncNorms
 from boxwright.models.sync import syncing
 
@@ -50,10 +52,10 @@ def dropping(progress: Tensor, peak: float, drops: Sequence[float]) -> tuple[Ten
 class TrainStep:
     """Loss, gradients, clipping and AdamW, without ever waiting for the host.
 
-    The model's weights become views of one buffer, so the update is a dozen kernels for any
-    number of layers, and beta can follow the cycle inside a CUDA graph, which `torch.optim`'s
-    cannot. A step whose loss or gradient is not finite changes neither the weights nor the norms'
-    running statistics; it is only counted.
+    A step whose loss or gradient is not finite changes neither the weights nor the norms' running
+    statistics; it is only counted. `torch.optim` cannot do all this inside a CUDA graph: only its
+    fused AdamW can skip a step on the device, and that one takes beta as a constant, where the
+    cycle changes it. The weights become views of one buffer, so the update is a dozen kernels.
     """
 
     def __init__(
@@ -65,9 +67,7 @@ class TrainStep:
         self.model = model = objective.model
         parameters = list(model.parameters())
         self._weights = _share_storage(parameters)
-        # An image backbone is a model's first part, and may learn at its own rate.
-        early = [v for k, v in model.named_parameters() if k.startswith("backbone.")]
-        self._backbone_end = parameters[len(early)].storage_offset()
+        self._rates = _rates(parameters, objective.parameter_groups(config).values())
         gradients = [torch.zeros_like(parameter) for parameter in parameters]
         self._gradient = _share_storage(gradients)
         for parameter, gradient in zip(parameters, gradients, strict=True):
@@ -104,7 +104,7 @@ class TrainStep:
             )
 
     def __call__(self, *batch: Tensor) -> Sequence[Tensor]:
-        """Returns one vector, of the figures in `figure_names`."""
+        """Takes a `flattened` batch. Returns one vector, of the figures in `figure_names`."""
         running = self._running.clone()
         terms = self.differentiate(*batch)
         with torch.no_grad():
@@ -130,8 +130,9 @@ class TrainStep:
         self._gradient.zero_()
         for rows in self.config.passes(frames):
             self.objective.rows = rows
+            own = [tensor[rows] if tensor.numel() else tensor for tensor in batch]
             with syncing(*synced), SyncNorms() if "moments" in synced else nullcontext():
-                terms = self.objective(*(t[rows] if t.numel() else t for t in batch))
+                terms = self.objective(unflattened(self.objective.batch_type, own))
             losses = torch.stack(list(terms.values())) / (frames / (rows.stop - rows.start))
             losses.sum().backward()
             totals.append(losses.detach())
@@ -162,12 +163,29 @@ class TrainStep:
         spread = (square / (1 - beta2**updates)).sqrt_().add_(_EPS)
         for weights, decay in self.objective.own_decay():
             weights.mul_(1 - rate * applied * decay)
-        end = self._backbone_end
-        for part, share in (slice(end), config.backbone_rate), (slice(end, None), 1):
+        for part, share in self._rates:
             step = rate * applied * share
             weights = self._weights[part].mul_(1 - step * config.weight_decay)
             weights.addcdiv_(mean[part] * (step / (1 - beta**updates)), spread[part], value=-1)
         return rate
+
+
+def _rates(
+    parameters: Sequence[Tensor], groups: Iterable[ParameterGroup]
+) -> list[tuple[slice, float]]:
+    """The stretches of the shared buffer that learn, each with its share of the rate."""
+    shares = {id(parameter): group.rate for group in groups for parameter in group.parameters}
+
+    def share_of(parameter: Tensor) -> float:
+        return shares.get(id(parameter), 1.0) if parameter.requires_grad else 0.0
+
+    stretches = []
+    for share, alike in groupby(parameters, share_of):
+        members = list(alike)
+        end = members[-1].storage_offset() + members[-1].numel()
+        if share:
+            stretches.append((slice(members[0].storage_offset(), end), share))
+    return stretches
 
 
 def _share_storage(tensors: Sequence[Tensor]) -> Tensor:

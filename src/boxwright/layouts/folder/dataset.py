@@ -1,26 +1,27 @@
 """A folder of scans and label files, read as it is."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from boxwright.data.dataset import Moment
+from boxwright.data.frame import Frame
 from boxwright.data.io.clouds import SUFFIXES
 from boxwright.data.io.description import find_description
-from boxwright.layouts.folder.cameras import camera_names, image_path, read_camera
 from boxwright.data.io.rows import read_boxes
-from boxwright.layouts.folder.sequence import Moment, in_order, read_moments, require_rate
-from boxwright.layouts.folder.tools import read_labelcloud, read_sustechpoints
-from boxwright.data.frame import Frame
-from boxwright.data.listed import ListedDataset, read_ids
 from boxwright.data.io.scans import ScanFormat, Scans, scan_files
 from boxwright.data.io.sensors import IMAGE_SUFFIXES
+from boxwright.data.listed import ListedDataset, read_ids
 from boxwright.errors import require
 from boxwright.files import files_in, spelt
-from boxwright.geometry import Array, Boxes
+from boxwright.geometry import Boxes
+from boxwright.layouts.folder.cameras import camera_names, image_path, read_camera
+from boxwright.layouts.folder.sequence import in_order, read_moments, require_rate
+from boxwright.layouts.folder.tools import read_labelcloud, read_sustechpoints
 
 _HELD_OUT = 5  # one in this many frames or scenes, if no split is listed
 
@@ -47,7 +48,7 @@ class _Entry(NamedTuple):
 class FolderDataset(ListedDataset):
     """Without lists in `ImageSets`, `val` is the last fifth of the labelled frames or scenes."""
 
-    layout = "folder"
+    time_hint = "times in frames.txt or a frame_rate in dataset.toml"
 
     def __init__(self, root: Path, split: str | None = None) -> None:
         self.root = self.folder = root
@@ -64,13 +65,6 @@ class FolderDataset(ListedDataset):
     @staticmethod
     def recognises(root: Path) -> bool:
         return bool(_homes(root)[1])
-
-    @property
-    def scenes(self) -> Array:
-        moments = [self._entries[name].moment for name in self.ids]
-        if any(moment.timestamp is None for moment in moments):
-            return np.arange(len(self))
-        return np.unique([moment.scene or "" for moment in moments], return_inverse=True)[1]
 
     @property
     def point_fields(self) -> tuple[str, ...]:
@@ -96,15 +90,13 @@ class FolderDataset(ListedDataset):
         entry = self._entries[self.ids[index]]
         images = zip(self._cameras[entry.home], self.image_paths(index), strict=True)
         form = self.scans.format if entry.scan else ScanFormat()
-        return Frame(
+        return Frame.of_scan(
             self.ids[index],
-            partial(read_single_scan, form, self.scan_path(index)),
-            self.boxes(index) if self.has_labels(index) else None,
-            {name: read_camera(entry.home, name, path) for name, path in images if path},
-            *entry.moment,
-            form.fields,
-            form.declared_scale,
-            form.intensities,
+            self.scan_path(index),
+            form,
+            boxes=self.boxes(index) if self.has_labels(index) else None,
+            cameras={name: read_camera(entry.home, name, path) for name, path in images if path},
+            **entry.moment._asdict(),
         )
 
     def moment(self, index: int) -> Moment:
@@ -116,13 +108,6 @@ class FolderDataset(ListedDataset):
         if self._kind is _PLAIN:
             return read_boxes(path, columns=self.description.label_columns)
         return self._kind.read(path)
-
-    def label_record(self, index: int) -> str:
-        boxes = self.boxes(index)
-        return repr([boxes.names, boxes.geometry.round(6).tolist()])
-
-    def check_scans(self, index: int, sweeps: int) -> None:
-        self.scans.format.read(self.scan_path(index))
 
     def scan_path(self, index: int) -> Path:
         entry = self._entries[self.ids[index]]
@@ -219,10 +204,3 @@ def _homes(root: Path) -> tuple[_Kind, list[Path]]:
     if (root / "camera").is_dir() and (root / "calib/camera").is_dir():
         return _PLAIN, [root]
     return _SUSTECHPOINTS, in_order([path.parent for path in root.glob("*/lidar/")])
-
-
-def read_single_scan(
-    form: ScanFormat, path: Path, sweeps: int, drop_near: bool, fields: Sequence[str]
-) -> Array:
-    """A frame's reader, where there are no sweeps."""
-    return form.read(path, fields)

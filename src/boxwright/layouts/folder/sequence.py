@@ -5,25 +5,19 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from boxwright.data.dataset import Moment
 from boxwright.data.io.clock import SECONDS, time_unit
 from boxwright.data.io.description import NAME, TimeUnit
 from boxwright.data.io.table import Columns, read_table
 from boxwright.errors import require
-from boxwright.geometry import Array, pose_matrices
+from boxwright.geometry import pose_matrices
 
 _POSE = "x", "y", "z", "qw", "qx", "qy", "qz"
 _NAMES = {name: name for name in ("id", "scene", "timestamp", *_POSE)} | {"time": "timestamp"}
 _COLUMNS = Columns(_NAMES, (), ("id",), ("id", "scene"))
-
-
-class Moment(NamedTuple):
-    scene: str | None = None
-    timestamp: float | None = None
-    world_from_lidar: Array | None = None
 
 
 def read_moments(path: Path, unit: TimeUnit | None = None) -> dict[str, Moment]:

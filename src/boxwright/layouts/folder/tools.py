@@ -10,11 +10,11 @@ from msgspec.structs import astuple
 from boxwright.data.dataset import MOST_TILT, TILTED
 from boxwright.data.io.rows import MAX_METRES, named_boxes
 from boxwright.data.io.table import clean_name
-from boxwright.layouts.kitti import rows as kitti
-from boxwright.layouts.kitti.calibration import read_calibration
 from boxwright.errors import require
 from boxwright.files import read_json, spelt
 from boxwright.geometry import Array, Boxes, transform_points, wrap_angle
+from boxwright.layouts.kitti import rows as kitti
+from boxwright.layouts.kitti.calibration import read_calibration
 from boxwright.omissions import record
 
 _Number = Annotated[float, Meta(ge=-MAX_METRES, le=MAX_METRES)]

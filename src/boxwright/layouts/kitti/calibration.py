@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwright.layouts.kitti.rows import numbers
 from boxwright.errors import InputError, require
 from boxwright.files import read_lines, uncommented
 from boxwright.geometry import Array, Camera
+from boxwright.layouts.kitti.rows import numbers
 
 _COLUMNS = {"P2": 4, "R0_rect": 3, "Tr_velo_to_cam": 4}
 _KEYS = {key.casefold(): key for key in _COLUMNS}

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from boxwright.geometry import Array, Boxes, Camera, corners, wrap_angle
 from boxwright.layouts.kitti import rows as kitti
 from boxwright.layouts.kitti.rows import Rows
-from boxwright.geometry import Array, Boxes, Camera, corners, wrap_angle
 
 _OCCLUSIONS = np.array(["fully visible", "partly occluded", "largely occluded", ""])
 

@@ -4,23 +4,30 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
+from boxwright.data.dataset import Moment
+from boxwright.data.frame import Frame
 from boxwright.data.io.clouds import FIELDS
 from boxwright.data.io.description import NAME, find_description
-from boxwright.data.frame import Frame
-from boxwright.layouts.kitti import rows as kitti
-from boxwright.layouts.kitti.calibration import read_calibration
-from boxwright.layouts.kitti.convert import boxes_from_rows, has_lens, rows_from_boxes, seen_outlines
-from boxwright.layouts.kitti.rows import Rows, read_labels
-from boxwright.layouts.kitti.usual_split import usual_validation
-from boxwright.data.listed import ListedDataset, read_ids
 from boxwright.data.io.scans import ScanFormat, Scans
 from boxwright.data.io.sensors import IMAGE_SUFFIXES, image_size
+from boxwright.data.listed import ListedDataset, read_ids
 from boxwright.errors import InputError, require
 from boxwright.files import files_in, spelt
 from boxwright.geometry import Array, Boxes, Camera
+from boxwright.layouts.kitti import rows as kitti
+from boxwright.layouts.kitti.calibration import read_calibration
+from boxwright.layouts.kitti.convert import (
+    boxes_from_rows,
+    has_lens,
+    rows_from_boxes,
+    seen_outlines,
+)
+from boxwright.layouts.kitti.rows import Rows, read_labels
+from boxwright.layouts.kitti.usual_split import usual_validation
 from boxwright.omissions import Reason, record
 
 CAMERA = "image_2"
@@ -58,8 +65,8 @@ class KittiDataset(ListedDataset):
     The whole of KITTI with neither list has the field's usual `val`.
     """
 
-    layout = "kitti"
     background_classes = kitti.CLASSES[3:]
+    renumbered_splits = ("test",)
 
     def __init__(self, root: Path, split: str | None = None) -> None:
         # Given the `training` folder itself, the split lists beside it still apply.
@@ -81,6 +88,15 @@ class KittiDataset(ListedDataset):
     @staticmethod
     def recognises(root: Path) -> bool:
         return any(_holds_frames(root / part) for part in ("training", "testing", "."))
+
+    @classmethod
+    def everything(cls, root: Path) -> Self:
+        """The test frames come only if there are no others."""
+        usual = cls(root)
+        return usual if usual.split == "test" else cls(root, "all")
+
+    def moment(self, index: int) -> Moment:
+        return Moment()
 
     def frame(self, index: int) -> Frame:
         camera, form = self.camera(index), self.scans.format
@@ -114,9 +130,6 @@ class KittiDataset(ListedDataset):
 
     def label_record(self, index: int) -> str:
         return self.labels(index).text()
-
-    def check_scans(self, index: int, sweeps: int) -> None:
-        self.scans.format.read(self.scan_path(index))
 
     def image_paths(self, index: int) -> list[Path | None]:
         return [_image_of(self.folder, self.ids[index])]

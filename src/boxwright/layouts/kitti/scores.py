@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from boxwright.layouts.kitti import rows as kitti
-from boxwright.layouts.kitti.rows import Rows
 from boxwright.geometry import Array
+from boxwright.layouts.kitti import rows as kitti
 from boxwright.layouts.kitti.matching import (
     COUNTED,
     NEUTRAL,
@@ -18,6 +16,8 @@ from boxwright.layouts.kitti.matching import (
     overlapping_pairs,
     precision_curves,
 )
+from boxwright.layouts.kitti.rows import Rows
+from boxwright.metrics.scores import Scores, Table
 from boxwright.omissions import Reason, record
 
 # Each class's least overlap, and the type that neither helps nor harms it.
@@ -46,8 +46,9 @@ _SMALL_RESULTS = Reason(
 
 
 @dataclass(frozen=True)
-class KittiScores:
-    ap: dict[str, dict[str, dict[str, list[float]]]]  # class, metric, R40 or R11, level; percent
+class KittiScores(Scores):
+    # By class, metric, R40 or R11, and level; in percent.
+    summary: dict[str, dict[str, dict[str, list[float]]]]
     counts: dict[str, list[int]]  # the labels that count, for each class and level
     notes: list[str]
 
@@ -55,16 +56,36 @@ class KittiScores:
         """The moderate R40 figures, by names such as `Car/3d`."""
         return {
             f"{name}/{metric}": values["R40"][1]
-            for name, metrics in self.ap.items()
+            for name, metrics in self.summary.items()
             for metric, values in metrics.items()
         }
 
     def headline(self) -> dict[str, float]:
         return {name: ap for name, ap in self.scalars().items() if name.endswith(("bev", "3d"))}
 
-    @property
-    def summary(self) -> dict[str, Any]:
-        return self.ap
+    def text(self) -> str:
+        """AP in percent for every class and metric, followed by the notes."""
+        levels = "".join(f"{level:>10}" for level in LEVELS)
+        lines = [f"{'':18}{'AP R40':^34}{'AP R11':^34}".rstrip(), f"{'':18}{levels}    {levels}"]
+        for name, metrics in self.summary.items():
+            for metric in (metric for metric in METRICS if metric in metrics):
+                blocks = (
+                    "".join(f"{v:10.2f}" for v in values) for values in metrics[metric].values()
+                )
+                lines.append(f"{name:12}{metric:6}{'    '.join(blocks)}")
+        if self.notes:
+            lines += ["", *self.notes]
+        return "\n".join(lines)
+
+    def table(self) -> Table:
+        heads = [f"{points} {level}" for points in ("R40", "R11") for level in LEVELS]
+        rows = {
+            f"{name} {metric}": [v for values in metrics[metric].values() for v in values]
+            for name, metrics in self.summary.items()
+            for metric in METRICS
+            if metric in metrics
+        }
+        return Table.of("KITTI AP, in percent", heads, rows, 2)._replace(notes=self.notes)
 
 
 class _Table:

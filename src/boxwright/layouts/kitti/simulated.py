@@ -8,16 +8,16 @@ import numpy as np
 from PIL import Image
 
 from boxwright.console import progress
-from boxwright.layouts.kitti import rows as kitti
-from boxwright.layouts.kitti.calibration import calibration_text
-from boxwright.layouts.kitti.convert import rows_from_boxes
-from boxwright.layouts.kitti.dataset import USUAL_IMAGE_SIZE
 from boxwright.data.simulator.camera import render
 from boxwright.data.simulator.lidar import Scan, scan
 from boxwright.data.simulator.output import new_dataset
 from boxwright.data.simulator.street import Street, random_street
 from boxwright.files import read_ahead
 from boxwright.geometry import Boxes, Camera, corners
+from boxwright.layouts.kitti import rows as kitti
+from boxwright.layouts.kitti.calibration import calibration_text
+from boxwright.layouts.kitti.convert import rows_from_boxes
+from boxwright.layouts.kitti.dataset import USUAL_IMAGE_SIZE
 
 _CAMERA = Camera(
     np.array([[720.0, 0, 610, 44], [0, 720, 173, 0], [0, 0, 1, 0]]),

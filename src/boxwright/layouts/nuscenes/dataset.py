@@ -9,19 +9,19 @@ from typing import Self
 
 import numpy as np
 
-from boxwright.data.io.clouds import require_rows
 from boxwright.data.dataset import MOST_TILT, NO_SENSOR, TILTED, Dataset
-from boxwright.data.io.description import NAME, find_description
 from boxwright.data.frame import Frame
+from boxwright.data.io.clouds import require_rows
+from boxwright.data.io.description import NAME, find_description
+from boxwright.data.io.scans import Scans, is_bin
 from boxwright.data.listing import Listing
+from boxwright.errors import InputError, require
+from boxwright.geometry import Array, Boxes, quaternion_yaws, rotation_matrices
 from boxwright.layouts.nuscenes import official
 from boxwright.layouts.nuscenes.captures import COLUMNS, Captures
 from boxwright.layouts.nuscenes.index import load_index
 from boxwright.layouts.nuscenes.splits import Splits, pick_version, table_folders
 from boxwright.layouts.nuscenes.tables import KINDS, strings, table_path
-from boxwright.data.io.scans import Scans, is_bin
-from boxwright.errors import InputError, require
-from boxwright.geometry import Array, Boxes, quaternion_yaws, rotation_matrices
 from boxwright.omissions import Reason, record
 
 _NO_VELOCITY = Reason(
@@ -40,8 +40,6 @@ class NuScenesDataset(Dataset):
 
     nuScenes' categories go by the names of its ten detection classes, and any other by its own.
     """
-
-    layout = "nuscenes"
 
     def __init__(self, root: Path, split: str | None = None) -> None:
         self.folder = pick_version(table_folders(root), split).resolve()

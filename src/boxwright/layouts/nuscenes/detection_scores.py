@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from boxwright.data.listing import Listing
-from boxwright.layouts.nuscenes.submission import MAX_BOXES
 from boxwright.geometry import Array, Boxes
 from boxwright.layouts.nuscenes.filters import class_ranges
+from boxwright.layouts.nuscenes.submission import MAX_BOXES
+from boxwright.metrics.scores import Scores, Table
 from boxwright.ops.cpu.compiling import kernel
 
 DISTANCES = (0.5, 1.0, 2.0, 4.0)
@@ -22,7 +23,7 @@ _AP_WEIGHT = 5
 
 
 @dataclass(frozen=True)
-class DetectionScores:
+class DetectionScores(Scores):
     summary: dict[str, Any]  # the keys of the devkit's metrics_summary.json
 
     def scalars(self) -> dict[str, float]:
@@ -31,6 +32,31 @@ class DetectionScores:
 
     def headline(self) -> dict[str, float]:
         return {"mAP": self.summary["mean_ap"], "NDS": self.summary["nd_score"]}
+
+    def table(self) -> Table:
+        summary = self.summary
+        rows = {
+            name: [
+                ap,
+                *summary["label_aps"][name].values(),
+                *summary["label_tp_errors"][name].values(),
+            ]
+            for name, ap in summary["mean_dist_aps"].items()
+        }
+        means = [
+            sum(row[1 + k] for row in rows.values()) / len(rows) for k in range(len(DISTANCES))
+        ]
+        rows["(mean)"] = [summary["mean_ap"], *means, *summary["tp_errors"].values()]
+        heads = [
+            "AP",
+            *(f"{distance:g} m" for distance in DISTANCES),
+            "ATE",
+            "ASE",
+            "AOE",
+            "AVE",
+            "AAE",
+        ]
+        return Table.of("nuScenes detection", heads, rows, 3)._replace(notes=[self.headline_text()])
 
 
 def evaluate(labels: Listing, found: Listing, frames: int) -> DetectionScores:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from boxwright.data.listing import Listing
+from boxwright.geometry import Array, rotation_matrices
 from boxwright.layouts.nuscenes.dataset import NuScenesDataset
 from boxwright.layouts.nuscenes.official import BICYCLE_RACK
-from boxwright.geometry import Array, rotation_matrices
 
 # Metres from the vehicle. Any other class counts to 50 m.
 _RANGES = {"pedestrian": 40, "motorcycle": 40, "bicycle": 40, "traffic_cone": 30, "barrier": 30}

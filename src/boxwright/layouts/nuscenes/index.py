@@ -16,10 +16,10 @@ from boxwright.console import note
 from boxwright.data.io.cache import Chunks, MappedArrays, cached
 from boxwright.data.io.clock import SECONDS, time_unit
 from boxwright.data.io.description import Description
-from boxwright.layouts.nuscenes import tables as t
-from boxwright.layouts.nuscenes.tables import Table, column, look_up, poses, texts
 from boxwright.errors import InputError, require
 from boxwright.geometry import Array
+from boxwright.layouts.nuscenes import tables as t
+from boxwright.layouts.nuscenes.tables import Table, column, look_up, poses, texts
 
 _VERSION = 2
 _MAX_GAP = 1.5  # seconds to a neighbouring annotation, beyond which a velocity is unknown

@@ -14,7 +14,6 @@ from PIL import Image
 
 from boxwright import ops
 from boxwright.console import progress
-from boxwright.layouts.nuscenes import official
 from boxwright.data.simulator.camera import render
 from boxwright.data.simulator.drive import Drive
 from boxwright.data.simulator.lidar import AROUND, scan
@@ -28,6 +27,7 @@ from boxwright.geometry import (
     transform_points,
     yaw_quaternions,
 )
+from boxwright.layouts.nuscenes import official
 
 Tables = dict[str, list[dict[str, Any]]]
 

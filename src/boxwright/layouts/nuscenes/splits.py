@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from boxwright.layouts.nuscenes.official import SPLITS
 from boxwright.errors import InputError
 from boxwright.files import read_json, read_lines, spelt, uncommented
+from boxwright.layouts.nuscenes.official import SPLITS
 
 _TELLING = ("sample", "sample_data", "sample_annotation", "scene")
 

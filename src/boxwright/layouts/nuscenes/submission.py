@@ -11,12 +11,12 @@ import numpy as np
 
 from boxwright.console import progress
 from boxwright.data.listing import UNMATCHED, Listing, Renaming
-from boxwright.layouts.nuscenes import official
-from boxwright.layouts.nuscenes.dataset import NuScenesDataset
-from boxwright.layouts.nuscenes.tables import Quaternion, Vector, Whole, column
 from boxwright.errors import InputError, require
 from boxwright.files import explain, read_json
 from boxwright.geometry import Array, Boxes, quaternion_yaws, yaw_quaternions
+from boxwright.layouts.nuscenes import official
+from boxwright.layouts.nuscenes.dataset import NuScenesDataset
+from boxwright.layouts.nuscenes.tables import Quaternion, Vector, Whole, column
 from boxwright.omissions import Reason, record
 
 MAX_BOXES = 500  # in a frame

@@ -1,13 +1,17 @@
 """CenterPoint's section of a recipe. The defaults are the published nuScenes pillar model."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import force_setattr
 
-from boxwright.errors import require
+from boxwright.errors import InputError, require
 from boxwright.geometry import Array, Grid
+from boxwright.models.settings import SCENE_KEYS, ModelSettings
+from boxwright.plugins import Part, load_plugin
 from boxwright.settings import (
     Names,
     NonNegative,
@@ -17,16 +21,18 @@ from boxwright.settings import (
     Share,
     Sizes,
     Width,
+    explained_key,
 )
 
 Range = tuple[Real, Real, Real, Real, Real, Real]
 
 MAX_PILLARS, MAX_VOXELS = 4096 * 4096, 2**30
+ENCODER_STRIDES = {"pillars": 1, "voxels": 8}  # of the built-in encoders
 _MIN_LAYERS = 24  # of voxels, for one to be left after the backbone's four halvings
 
 
 class VoxelConfig(Settings, frozen=True):
-    height: NonNegative = 0.0  # 0 keeps whole pillars
+    height: NonNegative = 0.0
     channels: tuple[Width, Width, Width, Width, Width] = (16, 32, 64, 128, 128)
     residual: bool = True
 
@@ -68,7 +74,15 @@ class SecondStageConfig(Settings, frozen=True):
     dropout: Share = 0.3
 
 
-class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", tag="centerpoint"):
+class CenterPointConfig(ModelSettings, frozen=True, kw_only=True, tag="centerpoint"):
+    sensors = ("lidar",)
+    recipe_keys = (
+        *SCENE_KEYS,
+        *("augment.paste", "augment.paste_until", "augment.paste_on_ground", "augment.objects"),
+        *("data.point_fields", "data.sweeps", "data.drop_near", "data.balance_classes"),
+        *("train.offset_decay", "train.heat_until"),
+    )
+
     groups: Annotated[tuple[Names, ...], Meta(min_length=1)]
     point_range: Range = (-51.2, -51.2, -5.0, 51.2, 51.2, 3.0)
     pillar_size: Positive = 0.2
@@ -76,6 +90,8 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
     max_points: Annotated[int, Meta(ge=0, le=128)] = 0
     empty_slots: bool = False
     field_units: tuple[Positive, ...] = ()
+    encoder: str = "pillars"
+    encoder_settings: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
     encoder_channels: Sizes = (32, 64)
     voxels: VoxelConfig = VoxelConfig()
     head: Literal["branches", "linear"] = "branches"
@@ -102,7 +118,15 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
 
     @property
     def encoder_stride(self) -> int:
-        return 8 if self.voxels.height else 1
+        return ENCODER_STRIDES.get(self.encoder) or self.other_encoder().stride
+
+    def other_encoder(self) -> Any:
+        """The class of an encoder that another package offers."""
+        return load_plugin("encoder", self.encoder, tuple(ENCODER_STRIDES))
+
+    @property
+    def parts(self) -> dict[Part, str]:
+        return {"detector": self.kind, "encoder": self.encoder}
 
     @property
     def voxel_layers(self) -> int:
@@ -117,6 +141,17 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
         places = points[:, :3]
         return np.all((places >= self.point_range[:3]) & (places < self.point_range[3:]), axis=1)
 
+    def learns(self, boxes: Array) -> Array:
+        """A box need only reach into the range's heights."""
+        low, high = self.point_range[2::3]
+        level = abs(boxes[:, 2] - (low + high) / 2) < (high - low + boxes[:, 5]) / 2
+        places = np.column_stack([boxes[:, :2], np.full(len(boxes), (low + high) / 2)])
+        return level & self.holds(places)
+
+    def require_used_keys(self) -> None:
+        is_used = self.encoder == "voxels" or self.voxels == VoxelConfig()
+        require(is_used, f"model.voxels is not used by the encoder {self.encoder!r}")
+
     def point_units(self, fields: int) -> list[float]:
         """What the first layer divides each field by.
 
@@ -127,7 +162,9 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
         return [columns * half, rows * half, 1.0, *self.field_units, *[1.0] * fields][:fields]
 
     def __post_init__(self) -> None:
-        names, neck = [name.casefold() for name in self.classes], self.neck
+        self._check_encoder()
+        names = [name.casefold() for name in self.classes]
+        neck = self.neck
         require(len(set(names)) == len(names), "model.groups names a class twice")
         require(
             len(neck.channels) == len(neck.strides) == len(neck.depths),
@@ -145,12 +182,32 @@ class CenterPointConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
             f"model.decode.nms_radii needs a radius for each of the {len(self.groups)} groups",
         )
         require(
-            not self.empty_slots or (self.max_points and not self.voxels.height),
+            not self.empty_slots or (self.max_points and self.encoder == "pillars"),
             "model.empty_slots is for pillars with model.max_points",
         )
         self._check_grid(math.lcm(self.encoder_stride * math.prod(neck.strides), self.stride))
-        if self.voxels.height:
+        if self.encoder == "voxels":
             self._check_layers()
+
+    def _check_encoder(self) -> None:
+        if self.encoder == "pillars" and self.voxels.height:  # which says voxels as plainly
+            force_setattr(self, "encoder", "voxels")
+        if self.encoder in ENCODER_STRIDES:
+            require(
+                not self.encoder_settings,
+                f"model.encoder_settings is not used by the encoder {self.encoder!r}",
+            )
+            require(
+                self.encoder == "pillars" or self.voxels.height,
+                'the encoder "voxels" needs a model.voxels.height above 0',
+            )
+            return
+        try:
+            settings = msgspec.convert(self.encoder_settings, self.other_encoder().settings_type)
+        except msgspec.ValidationError as error:
+            raise InputError(explained_key(error, "model.encoder_settings")) from None
+        # With its defaults written out, a model does not change when they do.
+        force_setattr(self, "encoder_settings", msgspec.json.decode(msgspec.json.encode(settings)))
 
     def _check_layers(self) -> None:
         extent, height = self.point_range[5] - self.point_range[2], self.voxels.height

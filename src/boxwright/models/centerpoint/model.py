@@ -11,10 +11,10 @@ from boxwright.models.centerpoint.decoder import Decoder
 from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.loss import Criterion
 from boxwright.models.centerpoint.network import CenterHead, LinearHead, Neck
-from boxwright.models.lidar.pillars import PillarEncoder, grouped
 from boxwright.models.centerpoint.second_stage import SecondStage
-from boxwright.models.lidar.voxels import Capacity, VoxelBackbone
 from boxwright.models.detections import Detections
+from boxwright.models.lidar.choice import encoder_type
+from boxwright.models.lidar.encoder import Capacity
 
 
 class CenterPoint(nn.Module):
@@ -29,9 +29,7 @@ class CenterPoint(nn.Module):
         self.config, sizes, loss = config, [len(group) for group in config.groups], config.loss
         options = config.double_angle, loss.direction_weight > 0, loss.iou_score_weight > 0
         self.coder = coder = Coder(config.map_grid, config.velocity, *options)
-        self.encoder = (VoxelBackbone if config.voxels.height else PillarEncoder)(
-            point_fields, config
-        )
+        self.encoder = encoder_type(config)(point_fields, config)
         self.neck = Neck(
             self.encoder.out_channels, config.neck, config.stride, config.encoder_stride
         )
@@ -97,9 +95,5 @@ class CenterPoint(nn.Module):
         self, points: Tensor, dtype: torch.dtype, capacity: Capacity | None = None
     ) -> tuple[Tensor, Tensor]:
         """The neck's output, and whether each frame has a point in range."""
-        if isinstance(self.encoder, VoxelBackbone):
-            maps, seen = self.encoder(points, dtype, capacity)
-        else:
-            cells, features = grouped(points, self.config)
-            maps, seen = self.encoder(cells, features, dtype), (cells >= 0).any(1)
+        maps, seen = self.encoder(points, dtype, capacity)
         return self.neck(maps), seen

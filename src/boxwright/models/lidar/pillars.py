@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.network import EPS, MOMENTUM
+from boxwright.models.lidar.encoder import BevEncoder, Capacity
 from boxwright.models.norms import norm_as_affine, without_autocast
 from boxwright.ops.crowding import first_in_cell
 from boxwright.ops.pillars import group_points, join_pooled, pool_max
@@ -66,18 +67,24 @@ class PointLayer(nn.Module):
         return torch.cat([part.to(dtype) for part in parts]).flatten(0, 1)
 
 
-class PillarEncoder(nn.Module):
+class PillarEncoder(BevEncoder):
     """Point features -> a bird's-eye map. Every point counts, however full its pillar is."""
 
     def __init__(self, point_fields: int, config: CenterPointConfig) -> None:
-        super().__init__()
+        super().__init__(point_fields, config)
         grid, channels = config.pillar_grid, config.encoder_channels
         units = config.point_units(point_fields) + [*grid.cell[:2], 1.0] * 2
         later = ([1.0] * 2 * width for width in channels)
         self.layers = nn.ModuleList(map(PointLayer, [units, *later], channels))
         self.shape, self.out_channels = grid.shape, channels[-1]
 
-    def forward(self, cells: Tensor, features: Tensor, dtype: torch.dtype) -> Tensor:
+    def forward(
+        self, points: Tensor, dtype: torch.dtype, capacity: Capacity | None
+    ) -> tuple[Tensor, Tensor]:
+        cells, features = grouped(points, self.config)
+        return self.scatter(cells, features, dtype), (cells >= 0).any(1)
+
+    def scatter(self, cells: Tensor, features: Tensor, dtype: torch.dtype) -> Tensor:
         """The results of `group_points` -> (B, C, rows, columns) in `dtype`.
 
         The first layer always runs in float32: bfloat16 would round positions by up to 25 cm.

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from boxwright.models.centerpoint.config import CenterPointConfig
+from boxwright.models.centerpoint.config import ENCODER_STRIDES, CenterPointConfig
 from boxwright.models.centerpoint.network import EPS, MOMENTUM
+from boxwright.models.lidar.encoder import BevEncoder, Capacity
 from boxwright.models.norms import norm_as_affine, norm_relu_rows, without_autocast
 from boxwright.ops import dispatch
 from boxwright.ops.convolution import sparse_conv, sparse_conv_relu
@@ -21,22 +21,6 @@ from boxwright.ops.voxels import voxelize
 # The axes are y, x and z. Each window leads from one level of sites to the next.
 _HALVE = Window((3, 3, 3), (2, 2, 2), (1, 1, 1))
 WINDOWS = (_HALVE, _HALVE, _HALVE._replace(padding=(1, 1, 0)), Window((1, 1, 3), (1, 1, 2)))
-
-
-class Capacity(NamedTuple):
-    """A fixed number of rows for each level of voxels. Too few is an error, unless `fits` is given:
-    that scalar is then set to whether they sufficed, and if not the results are void.
-    """
-
-    rows: Sequence[int]
-    fits: Tensor | None = None
-
-    def check(self, sizes: Sequence[Tensor]) -> None:
-        fits = torch.stack([size <= n for size, n in zip(sizes, self.rows, strict=True)]).all()
-        if self.fits is None:
-            torch._assert_async(fits, "there are more active sites than rows for them")
-        else:
-            self.fits.copy_(fits)
 
 
 class SparseLayer(nn.Module):
@@ -63,18 +47,23 @@ class SparseLayer(nn.Module):
         self.norm = None
 
 
-class VoxelBackbone(nn.Module):
+class VoxelBackbone(BevEncoder):
     """Each voxel starts as the mean of all its points.
 
     With a `capacity`, nothing waits for the host. `rows_needed` gives the least that will do.
     Without one, the rows are counted as they arise.
     """
 
+    stride = ENCODER_STRIDES["voxels"]
+    why_not_exported = (
+        "a voxel model cannot be exported, since standard operators cannot build its neighbour "
+        "tables at a practical cost. A pillar model can be."
+    )
     units: Tensor
 
     def __init__(self, point_fields: int, config: CenterPointConfig) -> None:
-        super().__init__()
-        self.config, channels = config, config.voxels.channels
+        super().__init__(point_fields, config)
+        channels = config.voxels.channels
         self.register_buffer("units", torch.tensor(config.point_units(point_fields)))
         taps = [27, *(math.prod(window.kernel) for window in WINDOWS)]
         widths = zip(pairwise((point_fields, *channels)), taps, strict=True)
@@ -114,6 +103,16 @@ class VoxelBackbone(nn.Module):
             capacity.check(sizes)
         return sites.dense(x.to(dtype)).flatten(3).permute(0, 3, 1, 2), seen
 
+    @staticmethod
+    def rows_needed(points: Tensor, config: CenterPointConfig) -> list[int]:
+        """Each level's voxels for these (B, N, F) points. It waits for their device."""
+        sites = _voxels(points, config, None)[0]
+        rows = [len(sites.keys)]
+        for window in WINDOWS:
+            sites, _ = strided(sites, window, linked=False)
+            rows.append(len(sites.keys))
+        return rows
+
     def _body(self, layers: Sequence[nn.Module], x: Tensor, rulebook: Rulebook) -> Tensor:
         skip = x
         for number, layer in enumerate(layers):
@@ -121,16 +120,6 @@ class VoxelBackbone(nn.Module):
             x = layer(x, rulebook, skip if closes_block else None)
             skip = x if closes_block else skip
         return x
-
-
-def rows_needed(points: Tensor, config: CenterPointConfig) -> list[int]:
-    """Each level's voxels for these (B, N, F) points. It waits for their device."""
-    sites = _voxels(points, config, None)[0]
-    rows = [len(sites.keys)]
-    for window in WINDOWS:
-        sites, _ = strided(sites, window, linked=False)
-        rows.append(len(sites.keys))
-    return rows
 
 
 def _voxels(

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from boxwright.errors import require
 from boxwright.models.image.config import BackboneConfig, Side, check_strides
+from boxwright.models.settings import IMAGE_KEYS, ModelSettings
 from boxwright.settings import Names, NonNegative, Positive, Settings, Share, Sizes, Width
 
 
@@ -38,7 +39,14 @@ class DecodeConfig(Settings, frozen=True):
     min_score: Share = 0.25
 
 
-class SmokeConfig(Settings, frozen=True, kw_only=True, tag_field="kind", tag="smoke"):
+class SmokeConfig(ModelSettings, frozen=True, kw_only=True, tag="smoke"):
+    sensors = ("camera",)
+    recipe_keys = (
+        *IMAGE_KEYS,
+        *("augment.images.shift", "augment.images.chance"),
+        *("data.balance_classes", "train.backbone_rate"),
+    )
+
     classes: Names
     camera: str = "image_2"
     image_size: tuple[Side, Side] = (1280, 384)

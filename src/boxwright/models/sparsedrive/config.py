@@ -4,10 +4,13 @@ denoising of Sparse4D v3.
 
 from typing import Annotated, Literal
 
+import numpy as np
 from msgspec import Meta, field
 
 from boxwright.errors import require
+from boxwright.geometry import Array
 from boxwright.models.image.config import BackboneConfig, Side, check_strides
+from boxwright.models.settings import IMAGE_KEYS, SCENE_KEYS, ModelSettings
 from boxwright.settings import (
     Count,
     Depth,
@@ -74,7 +77,14 @@ class DecodeConfig(Settings, frozen=True):
     best_class: bool = False
 
 
-class SparseDriveConfig(Settings, frozen=True, kw_only=True, tag_field="kind", tag="sparsedrive"):
+class SparseDriveConfig(ModelSettings, frozen=True, kw_only=True, tag="sparsedrive"):
+    sensors = ("camera",)
+    recipe_keys = (
+        *SCENE_KEYS,
+        *IMAGE_KEYS,
+        *("augment.images.roll", "augment.images.grid_mask", "data.clips", "train.backbone_rate"),
+    )
+
     classes: Names
     image_size: tuple[Side, Side] = (704, 256)
     crop_bottom: Annotated[float, Meta(ge=0, le=0.9)] = 0.0
@@ -96,6 +106,13 @@ class SparseDriveConfig(Settings, frozen=True, kw_only=True, tag_field="kind", t
     @property
     def learns_depth(self) -> bool:
         return bool(self.depth_levels and self.loss.depth_weight)
+
+    @property
+    def range_text(self) -> str:
+        return f"model.range is {self.range:g}"
+
+    def holds(self, points: Array) -> Array:
+        return np.hypot(*points[:, :2].T) < self.range
 
     def __post_init__(self) -> None:
         names, strides = {name.casefold() for name in self.classes}, self.strides

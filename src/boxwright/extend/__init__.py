@@ -1,0 +1,1 @@
+"""The names that another package builds on, wherever they are defined."""
