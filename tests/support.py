@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -27,6 +28,8 @@ from boxwright.models.centerpoint.config import (
     NeckConfig,
     VoxelConfig,
 )
+
+TESTS = Path(__file__).parent
 
 # Turns a built-in recipe into one that trains in a second.
 TINY = [

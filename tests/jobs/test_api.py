@@ -44,8 +44,14 @@ def test_changes_take_python_values_in_any_thread(streets, tmp_path):
 
 def test_an_interrupt_saves_and_leaves_the_caller_alive(streets, tmp_path, monkeypatch, capsys):
     take = Loop._take
+
+    def interrupted(loop, *others):
+        take(loop, *others)
+        if loop._done == 2:
+            os.kill(os.getpid(), signal.SIGINT)
+
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Loop, "_take", lambda *own: (take(*own), os.kill(os.getpid(), signal.SIGINT)))
+        patch.setattr(Loop, "_take", interrupted)
         bw.train(RECIPE, streets, tmp_path, changes=TINY, workers=0)
     assert bw.train(RECIPE, streets, tmp_path, changes=TINY, workers=0)
     assert "from step" in capsys.readouterr().err
