@@ -10,6 +10,7 @@ from support import TINY, TINY_CAMERA, TINY_MONO
 from boxwright.detectors.kinds import method_for
 from boxwright.detectors.recipes import load_recipe
 from boxwright.engine.distributed.world import ALONE, joined
+from boxwright.engine.training.batches import flattened
 from boxwright.engine.training.splits import training_split
 from boxwright.engine.training.step import TrainStep
 from boxwright.ops import assign
@@ -55,7 +56,7 @@ def gradients(case, streets, drives, world=ALONE, *changes):
     method = method_for(recipe, recipe.data.fields_of(dataset))
     model = method.start(dataset, 0).train(recipe.train.sync_norms)
     batches = method.batches(dataset, 0, world, torch.device("cpu"))
-    step = TrainStep(method_for(recipe).objective(model, torch.float32), recipe.train, 2, world)
+    step = TrainStep(method.objective(model, torch.float32), recipe.train, 2, world)
     with (
         patch("torch.rand", lambda *shape, **_: torch.full(shape, 0.7)),
         patch("torch.rand_like", torch.zeros_like),
@@ -63,7 +64,8 @@ def gradients(case, streets, drives, world=ALONE, *changes):
     ):
         for batch in map(batches.batch, (0, 1)):
             if case == "sparsedrive":
-                spread_out(*batch[-3:-1])
+                spread_out(batch.boxes, batch.labels)
+            batch = flattened(batch)
             sides = world.all_reduce_max([side for tensor in batch for side in tensor.shape])
             terms = step.differentiate(*batches.padded(batch, sides))
     running = {key: values for key, values in model.named_buffers() if ".running_" in key}

@@ -63,7 +63,7 @@ def logbook(streets, tmp_path):
 def test_the_examples_go_through_every_command(site, logbook, run, tmp_path):
     pytest.importorskip("onnxscript")
     model, found, tracks = (tmp_path / name for name in ("run", "found", "tracks"))
-    assert "No findings" in run("check", logbook)
+    assert "labelled frames       9" in run("check", logbook)
     settings = [f"--set={key}={value}" for key, value in QUICK.items()]
     assert "mean_bev_ap" in run(
         "train", EXAMPLE / "fusion.toml", logbook, "--out", model, *settings

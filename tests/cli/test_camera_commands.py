@@ -138,7 +138,7 @@ def test_the_backbone_starts_from_a_file_and_loads_without_it(drives, tmp_path):
         ("model.image_size=[100, 32]", "multiples of every stride"),
         ("model.memory.size=24", "below model.queries"),
         ("model.loss.no_front=['fence']", "names 'fence'"),
-        ("augment.paste={car=1}", "only for centerpoint"),
+        ("augment.paste={car=1}", "not used by sparsedrive"),
     ],
 )
 def test_a_wrong_recipe_is_named(change, message, drives, monkeypatch):

@@ -96,8 +96,8 @@ def test_a_larger_or_grey_image_is_read_and_a_mismatched_one_refused(model, stre
 
     plain = detect(grey.convert("RGB"))
     assert (detect(grey).geometry == plain.geometry).all() and len(plain)
-    pixels, grid = detector._inputs(framed(grey))
-    larger = detector._inputs(framed(grey.convert("LA").resize((2484, 750), Image.NEAREST), zoom=2))
+    pixels, grid = detector.inputs(framed(grey))
+    larger = detector.inputs(framed(grey.convert("LA").resize((2484, 750), Image.NEAREST), zoom=2))
     assert abs(larger[0] - pixels.astype(int)).mean() < 3
     assert_allclose(larger[1], grid, atol=0.01)
     with pytest.raises(bw.InputError, match="scale the calibration"):

@@ -200,7 +200,7 @@ def test_a_scan_with_more_voxels_than_any_before_loses_none(rng):
 
 def test_the_main_job_on_real_scans_gives_the_eager_scores(real_data, gpu, eagerly, run, tmp_path):
     data = real_data("kitti-small")
-    changes = "model.pillar_size=0.4", "train.epochs=5", "train.validate_every=0"
+    changes = "model.pillar_size=0.64", "train.epochs=5", "train.validate_every=0"
     settings = [word for change in changes for word in ("--set", change)]
 
     def scores(folder):

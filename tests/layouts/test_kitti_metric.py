@@ -41,7 +41,7 @@ def car_ap(labels=(), results=(), cars=41):
     """Moderate R40 of perfectly found cars, and one more frame with these labels and results."""
     truth = [frame([row()], 14)] * cars + [frame(labels, 14)]
     found = [frame([row(score=i / 100)], 15) for i in range(cars)] + [frame(results, 15)]
-    return {metric: ap["R40"][1] for metric, ap in evaluate(truth, found).ap["Car"].items()}
+    return {metric: ap["R40"][1] for metric, ap in evaluate(truth, found).summary["Car"].items()}
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_perfect_results_reach_100_only_with_41_labels(cars, r40, r11):
     scores = evaluate(
         [frame([row()], 14)] * cars, [frame([row(score=-i)], 15) for i in range(cars)]
     )
-    for ap in scores.ap["Car"].values():
+    for ap in scores.summary["Car"].values():
         assert ap == {"R40": pytest.approx([r40] * 3), "R11": pytest.approx([r11] * 3)}
     notes = [note for note in scores.notes if note.startswith("Car has too few labels")]
     assert [f"moderate {r40:g} (has {cars})" in note for note in notes] == [True] * (cars < 41)
@@ -112,7 +112,7 @@ def test_two_real_detectors_score_as_in_the_official_evaluator(real_data, tmp_pa
     assert dataset.ids == listed
     labels = [dataset.labels(index) for index in range(len(dataset))]
     for name in "lidar", "frustum":
-        found = evaluate(labels, results_of(dataset, root / "results" / name).found).ap
+        found = evaluate(labels, results_of(dataset, root / "results" / name).found).summary
         expected = json.loads((root / f"results/{name}.expected.json").read_text())
         assert found == {
             kind: {

@@ -77,10 +77,16 @@ def test_a_norm_takes_its_convolutions_bias(norm, deformable, device, rng, monke
     assert_trains_alike(unit, torch.randn(2, 4, 9, 8), device, monkeypatch, 5e-3)
 
 
-@pytest.mark.parametrize(("name", "group_norm"), [("resnet10t", False), ("dla46_c", True)])
-def test_a_backbone_with_fused_norms(name, group_norm, device, rng, monkeypatch):
-    config = BackboneConfig(name, pretrained=False)
-    backbone = unsettled(Backbone(config, (4, 8), False, group_norm)).double()
+@pytest.mark.parametrize(
+    ("name", "options", "strides", "group_norm"),
+    [
+        ("resnet10t", {"stem_width": 8, "channels": [8, 8, 8, 8]}, (4, 8), False),
+        ("dla46_c", {}, (2, 4), True),
+    ],
+)
+def test_a_backbone_with_fused_norms(name, options, strides, group_norm, device, rng, monkeypatch):
+    config = BackboneConfig(name, pretrained=False, options=options)
+    backbone = unsettled(Backbone(config, strides, False, group_norm)).double()
     calls = [node.target for node in with_fused_norms(backbone.stages).graph.nodes]
     kinds = nn.BatchNorm2d, GroupNorm
     assert calls.count(normed) == sum(isinstance(m, kinds) for m in backbone.modules())

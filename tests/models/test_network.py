@@ -41,7 +41,7 @@ def test_the_encoder_is_the_published_one(channels, training, device, rng):
     fast = unsettled(PillarEncoder(5, config)).to(device).train(training)
     plain = PlainEncoder(fast).train(training)
     inputs = group_points(random_batch(rng)[0].to(device), config.pillar_grid)
-    assert_same_module(fast, plain, fast(*inputs, torch.float32), plain(*inputs), 1e-4)
+    assert_same_module(fast, plain, fast.scatter(*inputs, torch.float32), plain(*inputs), 1e-4)
 
 
 @pytest.mark.parametrize("training", [True, False])
