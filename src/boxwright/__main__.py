@@ -1,3 +1,3 @@
-from boxwright.cli import main
+from boxwright.cli import program
 
-main()
+program()

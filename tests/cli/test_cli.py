@@ -9,6 +9,7 @@ from PIL import Image
 from support import SETTINGS, labels_as_results
 
 import boxwright as bw
+from boxwright.detectors.recipes import load_recipe
 from boxwright.layouts.kitti.convert import boxes_from_rows
 from boxwright.layouts.kitti.rows import read_results
 
@@ -134,3 +135,12 @@ def test_light_commands_never_import_torch(streets, perfect, drives, tmp_path):
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
         assert "boxwright.cli" in imported and not imported & {"torch", "triton"}
+
+
+@pytest.mark.parametrize(("recipe", "status"), [("smoke-kitti", 0), ("none", 2)])
+def test_the_process_ends_quietly_with_its_status_and_all_its_output(recipe, status):
+    pytest.importorskip("triton")  # which complains if its objects are left alive at exit
+    words = "-c", "import triton, boxwright.__main__", "recipes", recipe
+    done = subprocess.run([sys.executable, *words], capture_output=True, text=True)
+    assert done.returncode == status and len(done.stderr.splitlines()) == bool(status)
+    assert done.stdout == ("" if status else load_recipe(recipe).toml())

@@ -8,6 +8,7 @@ import onnx
 import pytest
 import torch
 from support import (
+    TESTS,
     TINY,
     TINY_CAMERA,
     TINY_MONO,
@@ -112,6 +113,11 @@ def test_the_commands_export_predict_and_score(model_file, streets, run, tmp_pat
         graph_file.write_bytes(content)
         with pytest.raises(bw.InputError, match=message):
             bw.load(graph_file)
+
+
+def test_a_trained_smoke_with_few_peaks_is_exported(tmp_path):
+    export(TESTS / "released/format-2-smoke.safetensors", tmp_path / "model.onnx")
+    assert bw.load(tmp_path / "model.onnx").classes == ("car",)
 
 
 def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):

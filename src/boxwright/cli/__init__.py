@@ -2,7 +2,9 @@
 
 import atexit
 import gc
+import os
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -44,9 +46,6 @@ app.command()(doctor.doctor)
 
 def main() -> None:
     """Run a command. A user's mistake prints one message and exits with 2."""
-    # Searching the libraries' objects for cycles, on import and at exit, can take a second.
-    gc.set_threshold(2000, 20, 1000)
-    atexit.register(gc.freeze)
     # A printed recipe is TOML, which is UTF-8 whatever the locale.
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     try:
@@ -54,3 +53,24 @@ def main() -> None:
     except (InputError, OSError) as error:
         complain(explained(error))
         sys.exit(2)
+
+
+def program() -> None:
+    """`main` as a process of its own, which spares the second that Python would spend searching
+    the libraries' objects for cycles, on import and at exit.
+    """
+    gc.set_threshold(2000, 20, 1000)
+    status = 1
+
+    @atexit.register  # before the libraries' handlers, so that it runs after them
+    def leave() -> None:
+        for stream in sys.stdout, sys.stderr:
+            with suppress(BrokenPipeError):
+                stream.flush()
+        os._exit(status)
+
+    try:
+        main()
+    except SystemExit as stop:
+        status = int(stop.code or 0)
+        raise

@@ -41,6 +41,9 @@ def require_same(
                 torch.cat([torch.atleast_3d(o[n]).double() for n in table], 2)[0]
                 for o in (ours, theirs)
             )
+            # Rows that tie at a score of 0 are any of the cells that have no peak.
+            scored = ours["scores"][0] != 0 if "scores" in table else torch.tensor(False)
+            a = a[scored] if scored.any() else a
             a = a.unique(dim=0)  # a row that is not used repeats another
             gaps = torch.cdist(a, b, torch.inf).nan_to_num(torch.inf).amin(1)
             share = (gaps <= tolerance * (1 + a.abs().amax(1) / 50)).double().mean()
