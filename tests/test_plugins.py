@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from support import SETTINGS, TESTS, assert_same_rows
 
 import boxwright as bw
-from boxwright import plugins
+from boxwright import layouts, plugins
 
 EXAMPLE = TESTS.parent / "examples/plugin"
 QUICK = {"train.epochs": 2, "model.pillar_size": 0.8, "model.decode.min_score": 0.01}
@@ -132,3 +132,43 @@ def test_a_broken_package_is_named(site, streets):
     offer(site, {"name": "broken", "version": "2", "entry-points": entries})
     with pytest.raises(bw.InputError, match="the layout 'other' of broken 2 cannot be loaded"):
         bw.open_dataset(streets)
+
+
+def test_any_detector_gets_points_as_it_was_trained_on_them(site, streets, tmp_path, monkeypatch):
+    changes = QUICK | {
+        "model.encoder": "pillars",
+        "model.encoder_settings": {},
+        "data.point_fields": [],
+    }
+    bw.train(EXAMPLE / "fusion.toml", streets, tmp_path / "run", changes=changes, device="cpu")
+    detector, frame = bw.load(tmp_path / "run", "cpu", "float32"), bw.open_dataset(streets)[0]
+    in_bytes = frame.points * [1, 1, 1, 255]
+    found = detector.detect(bw.Frame("a", in_bytes, cameras=frame.cameras))
+    assert_same_rows(found, detector.detect(frame)[:5], 1e-3)
+    with pytest.raises(bw.InputError, match="takes points of shape"):
+        detector.detect(bw.Frame("a", in_bytes[:, :3], cameras=frame.cameras))
+    monkeypatch.setattr(detector, "sensors", ("lidar",))
+    assert not len(detector.detect(np.empty((0, 4))))
+
+
+def test_a_layout_that_refines_another_has_its_own_results(site, logbook, monkeypatch):
+    from boxwright_example.logbook import LOGBOOK, Logbook
+
+    class Refined(Logbook):
+        pass
+
+    refined = LOGBOOK._replace(dataset=Refined, results=layouts.ResultFormat())
+    monkeypatch.setattr(layouts, "every_layout", lambda: [LOGBOOK, refined])
+    assert layouts.result_format(Refined(logbook)) is refined.results
+    assert layouts.result_format(Logbook(logbook)) is LOGBOOK.results
+
+
+def test_force_replaces_no_file_of_a_dataset(site, logbook, copy, tables, run):
+    for root, name in (
+        (logbook, "logbook.json"),
+        (copy, "training/velodyne/000001.bin"),
+        (tables.root, next(tables.root.rglob("sample_annotation.json"))),
+    ):
+        before = (root / name).read_bytes()
+        assert "a dataset's own" in run("check", root, "--json", root / name, "--force", status=2)
+        assert (root / name).read_bytes() == before

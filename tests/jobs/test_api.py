@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from support import TINY
 
 import boxwright as bw
@@ -22,6 +23,7 @@ def test_they_do_what_the_commands_do(streets, model_file, run, tmp_path):
     assert (tmp_path / "run/report.html").is_file() and "AP R40" in str(scores)
     run("predict", tmp_path / "run", streets, "--out", tmp_path / "found", "--device", "cpu")
     said = run("eval", streets, tmp_path / "found", "--json", tmp_path / "scores.json")
+    bw.evaluate(streets, tmp_path / "found", min_score=np.float32(0.5), json=tmp_path / "a.json")
     again = bw.evaluate(str(streets), str(tmp_path / "found"))
     assert json.dumps(again, indent=2) + "\n" == (tmp_path / "scores.json").read_text()
     assert str(again) in said and scores["Car"] == again["Car"]
@@ -81,7 +83,8 @@ def test_only_a_command_tunes_the_allocator(streets, model_file, run, tmp_path, 
 
     monkeypatch.setattr(ctypes.CDLL, "__getattr__", noting)
     bw.load(model_file).detect(bw.open_dataset(streets)[0])
-    bw.train(RECIPE, streets, tmp_path / "run", changes=TINY)
+    with torch.no_grad():  # nor does training depend on the caller's mode
+        bw.train(RECIPE, streets, tmp_path / "run", changes=TINY)
     assert not tuned
     run("predict", model_file, streets, "--out", tmp_path / "found")
     assert tuned

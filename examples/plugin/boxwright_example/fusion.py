@@ -119,9 +119,7 @@ class FusionNetwork(parts.Network):
 
 class FusionDetector(parts.SingleFrameDetector):
     def inputs(self, frame):
-        return parts.padded_points([frame.read_points(fields=self.point_fields)])[0], *view_of(
-            frame
-        )
+        return parts.padded_points([frame.points])[0], *view_of(frame)
 
 
 class FusionMethod(parts.Method):

@@ -24,7 +24,7 @@ def check(
 
     with Ledger() as opening:
         dataset = open_dataset(data, split) if split else open_everything(data)
-    output = json and Output.of(json, "check", "findings", force, dataset.label_folders())
+    output = json and Output.of(json, "check", "findings", force, dataset)
     survey = checks.check(dataset, opening=opening.notable())
     print(survey_text(survey), flush=True)
     if output:

@@ -37,7 +37,7 @@ def view(
     if out:
         from boxwright.report.page import report_page
 
-        output = Output.of(out, "view", "report", force)
+        output = Output.of(out, "view", "report", force, dataset)
         with accounted(strict=False):
             output.write([report_page(dataset, results, trained_on)])
         print(f"Wrote a report to {out}")

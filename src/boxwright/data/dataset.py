@@ -31,6 +31,7 @@ TILTED = Reason(
     "If the sensor is tilted, turn its scans and labels so that z is up.",
     notable=0.02,
 )
+_SAMPLED_FRAMES = 64
 MOST_TILT = np.radians(8)
 
 
@@ -206,6 +207,15 @@ class Dataset(ABC):
     @abstractmethod
     def sources(self) -> list[Path]:
         """The files whose change makes anything derived from these frames stale."""
+
+    def owns(self, paths: Sequence[Path]) -> list[Path]:
+        """Those that are among its sources, or lie beside its scans or images with their suffix."""
+        sample = self.sample(_SAMPLED_FRAMES)
+        sensed = filter(None, sample.sensor_paths("lidar") + sample.sensor_paths("camera"))
+        kinds = {(path.parent.resolve(), path.suffix) for path in sensed}
+        names = {path.name for path in paths}
+        sources = {path.resolve() for path in self.sources() if path.name in names}
+        return [p for p in paths if p.resolve() in sources or (p.parent, p.suffix) in kinds]
 
     def label_folders(self) -> list[Path]:
         """Where a new file would be taken for labels."""

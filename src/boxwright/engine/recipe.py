@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Annotated, Literal
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec import Meta
 
 from boxwright.data.augment.scene import AugmentConfig
 from boxwright.data.selection import DataConfig
-from boxwright.errors import require
+from boxwright.errors import InputError, require
 from boxwright.models.settings import ModelSettings
 from boxwright.settings import Count, NonNegative, Positive, Settings, Share, Size
 
@@ -76,6 +77,13 @@ class Recipe[M: ModelSettings](Settings, frozen=True, kw_only=True):
     def require_used_keys(self) -> None:
         """Setting a key that the detector does not use is an error, not a silent no-op."""
         used = *_SHARED_KEYS, *self.model.recipe_keys
+        for key in used:
+            try:
+                attrgetter(key)(self)
+            except AttributeError:
+                raise InputError(
+                    f"the recipe_keys of {self.kind} have {key}, which is no key"
+                ) from None
         for key in _changed_keys(self, Recipe(model=self.model)):
             is_optional = key.startswith(("data.", "augment.")) or key in _OPTIONAL_KEYS
             is_used = any(f"{key}.".startswith(f"{own}.") for own in used)
@@ -83,6 +91,7 @@ class Recipe[M: ModelSettings](Settings, frozen=True, kw_only=True):
         self.model.require_used_keys()
 
     def __post_init__(self) -> None:
+        require(hasattr(self.model, "classes"), f"the settings of {self.kind} must have classes")
         classes = self.model.classes
         for key, names in (
             ("augment.paste", self.augment.paste),

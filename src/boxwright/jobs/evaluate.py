@@ -27,6 +27,10 @@ class Evaluation(dict[str, Any]):
     def __str__(self) -> str:
         return self.text
 
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """As a notebook shows it."""
+        printer.text(self.text)
+
 
 def evaluation(
     results: Results, scores: Sequence[Scores], min_score: float | None = None
@@ -62,8 +66,7 @@ def evaluate(
     with accounted():
         whole, provenance = traced(open_dataset(data, split), path)
         if json:
-            guarded = whole.label_folders()
-            output = Output.of(as_path(json, "a file"), "eval", "scores", force, guarded)
+            output = Output.of(as_path(json, "a file"), "eval", "scores", force, whole)
         require(
             not loose or result_format(whole).has_loose_scores,
             f"{data}: --loose is only for KITTI's layout",
@@ -79,5 +82,5 @@ def evaluate(
         figures["trained_on"] = seen
     figures.text = f"{heading}\n{figures.text}"
     if output:
-        output.write([dumps(figures, indent=2) + "\n"])
+        output.write([dumps(figures, indent=2, default=lambda array: array.tolist()) + "\n"])
     return figures

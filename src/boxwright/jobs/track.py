@@ -25,7 +25,7 @@ def track_file(
         split=dataset.split,
     )
     tracks = form.track(dataset, detections, partial)
-    output = Output(out, form.file_names(tracks.dataset), origin, force, dataset.label_folders())
+    output = Output(out, form.file_names(tracks.dataset), origin, force, dataset)
     with output.writing() as paths:
         tracks.write(paths)
     return len(tracks.dataset)

@@ -69,7 +69,12 @@ def train(
             figures.text = scores[0].text()
         run.report_output(force).write([report_page(results.dataset, results, trained_on)])
 
-    with _interruptible(), joined(None if device is None else str(device)) as (world, chosen):
+    with (
+        _interruptible(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        joined(None if device is None else str(device)) as (world, chosen),
+    ):
         trainer.train(
             settings,
             root,

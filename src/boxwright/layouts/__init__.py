@@ -65,12 +65,18 @@ def open_dataset(path: str | PathLike[str], split: str | None = None) -> Dataset
     With no `split`: the validation split, or every frame if the dataset defines none.
     """
     root = as_path(path, "a dataset")
-    return _reader(root)(root, split)
+    return _whole(_reader(root)(root, split))
 
 
 def open_everything(root: Path) -> Dataset:
     """Every frame, whatever its split."""
-    return _reader(root).everything(root)
+    return _whole(_reader(root).everything(root))
+
+
+def _whole(dataset: Dataset) -> Dataset:
+    for name in "root", "folder", "split", "ids", "scans":
+        require(hasattr(dataset, name), f"{type(dataset).__name__}.__init__ must set self.{name}")
+    return dataset
 
 
 def _reader(root: Path) -> type[Dataset]:
@@ -82,8 +88,10 @@ def _reader(root: Path) -> type[Dataset]:
 
 
 def result_format(dataset: Dataset) -> ResultFormat:
-    own = (layout.results for layout in every_layout() if isinstance(dataset, layout.dataset))
-    return next(own, ResultFormat())
+    formats = {layout.dataset: layout.results for layout in reversed(every_layout())}
+    return next(
+        (formats[kind] for kind in type(dataset).__mro__ if kind in formats), ResultFormat()
+    )
 
 
 def gathered(dataset: Dataset, found: Iterable[Boxes]) -> Results:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import Protocol, Self
 
 import msgspec
 
@@ -18,6 +18,14 @@ _DATASETS_OWN = "label_2", "calib", "ImageSets"
 _BESIDE_LABELS = "points", "pointclouds", "lidar", "camera"
 
 
+class Guarded(Protocol):
+    """A dataset, as far as an output must keep clear of it."""
+
+    def label_folders(self) -> list[Path]: ...
+
+    def owns(self, paths: Sequence[Path]) -> list[Path]: ...
+
+
 class Output:
     """Files in one folder that one command writes. Making this raises if they may not be."""
 
@@ -27,12 +35,12 @@ class Output:
         names: Sequence[str] | None,
         origin: Origin,
         force: bool,
-        guarded: Iterable[Path] = (),
+        dataset: Guarded | None = None,
     ) -> None:
         """`path` is a folder for the files with these `names`, or with none, is itself the file.
 
-        Without `force`, nothing is written in a dataset's own folders, or in the `guarded` ones.
-        Even with it, no file of the dataset's is replaced.
+        Without `force`, nothing is written in a dataset's own folders. Even with it, no file of the
+        `dataset`'s is replaced.
         """
         self.path, self.origin, self._target = path, origin, path.resolve()
         self._is_file, self._force = names is None, force
@@ -43,7 +51,13 @@ class Output:
         require(not wrong, f"{path}: is {'' if self._is_file else 'not '}a folder")
         given = path.absolute().parent if self._is_file else path.absolute()
         self._is_owned = any(map(_is_a_datasets, (given, self._folder)))
-        self._is_owned |= self._folder in (folder.resolve() for folder in guarded)
+        if dataset is not None:
+            self._is_owned |= self._folder in (own.resolve() for own in dataset.label_folders())
+        for name in self.names:
+            require(
+                "/" not in name, f"frame {name.removesuffix('.txt')}: an id with / names no file"
+            )
+        self._dataset = dataset
         if not self._is_device:
             require(
                 force or not self._is_owned, f"{path}: is among a dataset's own files. {_ADVICE}"
@@ -54,10 +68,10 @@ class Output:
 
     @classmethod
     def of(
-        cls, path: Path, command: str, kind: str, force: bool, guarded: Iterable[Path] = ()
+        cls, path: Path, command: str, kind: str, force: bool, dataset: Guarded | None = None
     ) -> Self:
         """A file that is quick to make again, which any later one of its kind may replace."""
-        return cls(path, None, Origin(command, kind), force, guarded)
+        return cls(path, None, Origin(command, kind), force, dataset)
 
     def write(self, texts: Iterable[str]) -> None:
         """One for each name."""
@@ -98,7 +112,11 @@ class Output:
         if others and not self._force:
             raise InputError(f"{self.path}: holds {others[0].origin}. {_ADVICE}")
         own = {name for entry in entries for name in entry.files}
-        for name in (name for name in self.names if name not in own):
+        strangers = [name for name in self.names if name not in own]
+        there = [self._folder / name for name in strangers if os.path.lexists(self._folder / name)]
+        if there and self._dataset is not None and (owned := self._dataset.owns(there)):
+            raise InputError(f"{owned[0]}: is a dataset's own. Write elsewhere.")
+        for name in strangers:
             path, shown = self._folder / name, self.path if self._is_file else self.path / name
             if os.path.lexists(path):
                 require(not self._is_owned, f"{shown}: is a dataset's own. Write elsewhere.")

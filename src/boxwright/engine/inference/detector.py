@@ -3,10 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from boxwright.data import Dataset, Frame
@@ -15,17 +17,25 @@ from boxwright.engine.graphs.graph import Step
 from boxwright.engine.graphs.replay import Replayed
 from boxwright.engine.header import Header
 from boxwright.engine.inference.network import FOUND, Exported, Network
+from boxwright.engine.inference.points import PointReader, sample_of
 from boxwright.engine.memory import explaining_memory
 from boxwright.engine.recipe import Precision
 from boxwright.errors import require
 from boxwright.files import read_ahead
 from boxwright.geometry import Array, Boxes
+from boxwright.omissions import Reason, record
 from boxwright.tracking import Tracker
 
 if TYPE_CHECKING:
     from boxwright.engine.method import Method
 
 _READERS = 8  # threads, to keep up with a GPU
+_NOT_FINITE = Reason(
+    "not-finite",
+    "boxes are left out, since the model gave a value that is not finite",
+    "Check its weights and its decoding.",
+    fatal=1.0,
+)
 
 
 class RunOptions(NamedTuple):
@@ -55,6 +65,8 @@ class Detector(ABC):
         self.sensors: tuple[str, ...] = method.config.sensors
         self.sensor = self.sensors[0]
         self.point_fields = method.point_fields
+        self.intensity_scale = options.intensity_scale
+        self._points = PointReader(method.recipe, self.point_fields, self.intensity_scale)
         self.device = pick_device(options.device)
         self.dtype = pick_dtype(options.precision, self.device)
         other = "use a smaller model" if self.device.type == "cpu" else "use --device cpu"
@@ -86,6 +98,14 @@ class Detector(ABC):
     def _network(self, method: "Method[Any, Any]", model: Any, options: RunOptions) -> Network:
         return method.network(model, self.dtype)
 
+    def _as_frame(self, given: Any) -> Frame:
+        if isinstance(given, Frame):
+            return given
+        require(
+            "camera" not in self.sensors, "a camera model takes a Frame with a camera, not points"
+        )
+        return Frame("of bare points", given)
+
     def _outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         with explaining_memory(self.device, self._memory_advice):
             return dict(zip(self._output_names, self.run(*inputs), strict=False))
@@ -97,10 +117,17 @@ class Detector(ABC):
             torch.cuda.current_stream(self.device).synchronize()
         return {name: tensor.numpy()[0] for name, tensor in copies.items()}
 
-    def _best_first(self, found: Mapping[str, Array]) -> Boxes:
+    def _best_first(self, frame: Frame, found: Mapping[str, Array]) -> Boxes:
+        require(
+            [found[name].ndim for name in FOUND] == [2, 1, 1] and found["boxes"].shape[1] in (7, 9),
+            "a network must give boxes (1, K, 7) or (1, K, 9), scores (1, K) and labels (1, K)",
+        )
         order = np.argsort(-found["scores"], kind="stable")
         order = order[found["labels"][order] >= 0]
         boxes, scores, labels = (found[name][order] for name in FOUND)
+        finite = np.isfinite(boxes[:, :7].sum(1) + scores)
+        record(_NOT_FINITE, f"frame {frame.id}", len(order) - finite.sum(), len(order))
+        boxes, scores, labels = boxes[finite], scores[finite], labels[finite]
         velocities = boxes[:, 7:] if boxes.shape[1] > 7 else None
         return Boxes(np.ascontiguousarray(boxes[:, :7]), labels, self.classes, scores, velocities)
 
@@ -133,24 +160,45 @@ class SingleFrameDetector(Detector):
 
     @abstractmethod
     def inputs(self, frame: Frame) -> Sequence[Array]:
-        """The network's, without their batch axis. A dataset's are made ahead, in other threads."""
+        """The network's, without their batch axis. A dataset's are made ahead, in other threads.
+
+        For a model with a LiDAR, `frame.points` have its fields, sweeps and intensity scale.
+        """
 
     def boxes(self, frame: Frame, found: Mapping[str, Array]) -> Boxes:
         """From the network's outputs, which by default are in the LiDAR's frame."""
-        return self._best_first(found)
+        return self._best_first(frame, found)
 
-    def detect(self, frame: Frame) -> Boxes:
-        require(isinstance(frame, Frame), "a camera model takes a Frame with a camera, not points")
-        return self._detect(frame, self.inputs(frame))
+    def detect(self, frame: Frame | Tensor | ArrayLike) -> Boxes:
+        frame = self._as_frame(frame)
+        return self._detect(frame, self._prepared(frame))
 
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
-        found = ((frame, self._detect(frame, x)) for frame, x in self._read(dataset, self.inputs))
-        return self._linked(found, tracks)
+        prepared = self._read(dataset, self._prepared)
+        return self._linked(((frame, self._detect(frame, x)) for frame, x in prepared), tracks)
 
     def check(self, dataset: Dataset, index: int) -> None:
-        self.inputs(dataset[index])
+        self._prepared(dataset[index])
+
+    def _prepared(self, frame: Frame) -> Sequence[Array] | None:
+        """None if there is nothing to look at."""
+        if "lidar" not in self.sensors:
+            return self.inputs(frame)
+        reader = self._points
+        given = reader.checked(frame).detach().float().cpu()
+        points = reader.scaled(given, reader.gain(sample_of(given), frame)).numpy()
+        points = points[np.isfinite(points).all(axis=1)]
+        if self.sensors == ("lidar",) and not self.config.holds(points).any():
+            return None
+        described: Any = {
+            "point_fields": self.point_fields,
+            "intensity_scale": self.intensity_scale or None,
+        }
+        return self.inputs(replace(frame, points=points, **described))
 
     @torch.inference_mode()
-    def _detect(self, frame: Frame, inputs: Sequence[Array]) -> Boxes:
+    def _detect(self, frame: Frame, inputs: Sequence[Array] | None) -> Boxes:
+        if inputs is None:
+            return Boxes(np.empty((0, 7)), np.empty(0, int), self.classes, np.empty(0))
         outputs = self._outputs(*(torch.from_numpy(values[None]) for values in inputs))
         return self.boxes(frame, self._fetched(outputs))

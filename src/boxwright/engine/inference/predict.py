@@ -145,5 +145,4 @@ class Prediction:
         form.require_writable(dataset, self.detector.classes, self.out)
         frames = dataset.ids, dataset.sensor_paths(self.detector.sensor)
         origin = self.origin(dataset.folder, dataset.split, *frames, dataset.chosen_val)
-        guarded = dataset.label_folders()
-        return Output(self.out, form.file_names(dataset), origin, self.force, guarded)
+        return Output(self.out, form.file_names(dataset), origin, self.force, dataset)

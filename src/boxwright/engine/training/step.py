@@ -14,6 +14,7 @@ from boxwright.engine.graphs.replay import Replayed
 from boxwright.engine.recipe import TrainConfig
 from boxwright.engine.training.batches import unflattened
 from boxwright.engine.training.objective import Objective, ParameterGroup
+from boxwright.errors import require
 from boxwright.models.norms import SyncNorms
 from boxwright.models.sync import syncing
 
@@ -133,6 +134,10 @@ class TrainStep:
             own = [tensor[rows] if tensor.numel() else tensor for tensor in batch]
             with syncing(*synced), SyncNorms() if "moments" in synced else nullcontext():
                 terms = self.objective(unflattened(self.objective.batch_type, own))
+            require(
+                isinstance(terms, Mapping) and not any(term.ndim for term in terms.values()),
+                "an objective must give a dictionary of scalars, such as {'heat': loss}",
+            )
             losses = torch.stack(list(terms.values())) / (frames / (rows.stop - rows.start))
             losses.sum().backward()
             totals.append(losses.detach())

@@ -1,7 +1,7 @@
 """nuScenes' tables and sensor files, read as they are."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -194,6 +194,13 @@ class NuScenesDataset(Dataset):
     def sources(self) -> list[Path]:
         scans = map(self._captures.path, self.index["sample_scan"][self.samples])
         return [*(table_path(self.folder, kind) for kind in KINDS), self._toml, *scans]
+
+    def owns(self, paths: Sequence[Path]) -> list[Path]:
+        """Also the tables that are never read."""
+        unread = [
+            self.folder / f"{name}.json" for name in ("log", "map", "visibility", "attribute")
+        ]
+        return super().owns(paths) + [path for path in paths if path in unread]
 
     def subset(self, indices: Iterable[int]) -> Self:
         indices = list(indices)

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from boxwright.errors import require
 from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.decoder import Decoder
@@ -95,5 +96,14 @@ class CenterPoint(nn.Module):
         self, points: Tensor, dtype: torch.dtype, capacity: Capacity | None = None
     ) -> tuple[Tensor, Tensor]:
         """The neck's output, and whether each frame has a point in range."""
-        maps, seen = self.encoder(points, dtype, capacity)
+        encoded = self.encoder(points, dtype, capacity)
+        require(isinstance(encoded, tuple), "an encoder must give its map, and which frames it saw")
+        maps, seen = encoded
+        sides = (side // self.encoder.stride for side in self.config.pillar_grid.shape)
+        expected = self.encoder.out_channels, *sides
+        require(
+            maps.shape[1:] == expected,
+            f"the encoder's map has the shape {tuple(maps.shape[1:])}, but its out_channels and "
+            f"stride say {expected}",
+        )
         return self.neck(maps), seen
