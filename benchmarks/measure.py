@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
+from benchmarks import growth
 from benchmarks.cases import CASES
 from benchmarks.files import Command
 from benchmarks.workloads import Unavailable
@@ -28,7 +29,7 @@ def resident_mib(field):
 def measure(case, contender, device, seconds):
     """The first call's seconds, the quartiles of later calls in ms, and the peak memory in MiB."""
     torch.manual_seed(0)
-    if contender.startswith("Boxwright"):
+    if contender.startswith("Boxwright") or case in growth.CASES:
         keep_freed_memory()  # as its commands do
     function, on_gpu = (
         CASES[case][contender](np.random.default_rng(0), device),
