@@ -13,8 +13,7 @@ from boxwright.detectors.smoke.method import MonoObjective
 from boxwright.engine.devices import pick_dtype
 from boxwright.engine.graphs.replay import Replayed
 from boxwright.engine.training.step import TrainStep
-from boxwright.models.image import backbone as backbones
-from boxwright.models.norms import GroupNorm
+from boxwright.models.image.backbone import GroupNorm
 from boxwright.models.smoke import network
 from boxwright.models.smoke.decoder import pick
 from boxwright.models.smoke.model import Smoke
@@ -75,11 +74,6 @@ def _plain(precision, device):
         return deform_conv2d(x.float(), offsets, weight, padding=1, mask=gates).to(x.dtype)
 
     network.deform_conv, GroupNorm.forward = deform, nn.GroupNorm.forward  # this process is its own
-    network.Unit.forward, network.Merge.enlarge = (
-        nn.Sequential.forward,
-        lambda merge, x: merge.up(x),
-    )
-    backbones.with_fused_norms = lambda stages: stages
     model, torch.backends.cudnn.benchmark = _model().to(device), True
     layout = torch.channels_last if precision == "auto" else torch.contiguous_format
     model.to(memory_format=layout)

@@ -17,13 +17,12 @@ from triton.backends.compiler import GPUTarget
 from boxwright import ops
 from boxwright.detectors.recipes import load_recipe
 from boxwright.models.centerpoint.model import CenterPoint
+from boxwright.models.image.backbone import GroupNorm
 from boxwright.models.layers import frozen
 from boxwright.models.lidar.encoder import Capacity
-from boxwright.models.norms import GroupNorm, normed
 from boxwright.models.sparsedrive.layers import Mlp
 from boxwright.ops.corners import corner_errors
 from boxwright.ops.deformable import deform_conv
-from boxwright.ops.dispatch import run
 from boxwright.ops.nms import suppress
 
 NAME = sys.argv[1]
@@ -89,7 +88,6 @@ for dtype in some(torch.float32, torch.float64):
     ops.points_in_boxes(boxes, boxes)
     for circle in some(False, True):
         suppress(boxes[None], boxes[None, :, 0] > 0, boxes[0, :1], 1, circle)
-        run("nms", boxes, boxes[:, 0], 0.5, circle, empty(5001, dtype=torch.int64))
     for queries in 900, 20 if THOROUGH else 8192:
         ops.assign(empty(48, queries, 35, dtype=dtype))
     cells, valid = empty(2, 4, 5, 2, dtype=torch.int64), empty(2, 4, 5, dtype=torch.bool)
@@ -107,8 +105,5 @@ for dtype, channels, groups, levels in some(
     x, weight = typed(2, channels, 9, 7), typed(4, channels, 3, 3)
     deform_conv(x, typed(2, 18, 9, 7), typed(2, 9, 9, 7), weight).sum().backward()
     GroupNorm(channels).to("meta")(x).sum().backward()
-    for norm in some(GroupNorm, torch.nn.BatchNorm2d):
-        for options in some({"bias": empty(channels)}, {"skip": x}):
-            normed(norm(channels).to("meta"), x, **options).sum().backward()
     with torch.no_grad():
         Mlp(3, channels, 2, 2).to("meta")(empty(900, 3), dtype)

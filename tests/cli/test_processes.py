@@ -18,7 +18,7 @@ from torch.testing import assert_close
 
 from boxwright.detectors.recipes import load_recipe
 from boxwright.engine.distributed.world import ALONE
-from boxwright.models.norms import SyncNorms
+from boxwright.models.layers import SyncNorms
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 TORCHRUN = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"

@@ -6,8 +6,7 @@ import torch
 
 import boxwright as bw
 from boxwright.doctor import kernels, steps
-from boxwright.models import norms
-from boxwright.ops import cpu, dispatch
+from boxwright.ops import cpu, dispatch, norms
 
 CPU = torch.device("cpu")
 
@@ -37,7 +36,7 @@ def test_spoiling_any_kernel_fails_a_check(monkeypatch):
 
     def spoilt(*arguments):
         whole[name](*arguments)
-        last = arguments[-1].reshape(-1)[: 2 if name == "nms" else None]  # its count stays
+        last = arguments[-1].reshape(-1)
         last[:] = last[::-1].copy()
 
     # Numba would read out of bounds with spoilt tables of sites.
@@ -53,9 +52,9 @@ def test_a_healthy_machine_passes_and_a_wrong_kernel_exits_with_1(run, monkeypat
     assert said.endswith("Everything passed.\n")
     monkeypatch.setattr(steps, "RECIPES", {})
     monkeypatch.setattr(cpu, "points_in_boxes", lambda *arguments: arguments[-1].fill(True))
-    monkeypatch.delattr(norms, "norm_as_affine")
+    monkeypatch.delattr(norms, "standardising")
     said = run("doctor", "--device", "cpu", status=1)
-    assert "FAILED: NameError" in said and "Failed: points in boxes, batch norm" in said
+    assert "FAILED: AttributeError" in said and "Failed: points in boxes, batch norm" in said
 
 
 def test_replays_are_checked(streets, monkeypatch):

@@ -14,10 +14,9 @@ from boxwright.detectors.centerpoint.batches import PointBatches
 from boxwright.detectors.recipes import load_recipe
 from boxwright.models.centerpoint.config import VoxelConfig
 from boxwright.models.centerpoint.model import CenterPoint
-from boxwright.models.layers import frozen
+from boxwright.models.layers import frozen, norm_relu_rows
 from boxwright.models.lidar.encoder import Capacity
 from boxwright.models.lidar.voxels import VoxelBackbone
-from boxwright.models.norms import norm_relu_rows
 
 
 def test_the_parameter_counts_are_the_published_ones():

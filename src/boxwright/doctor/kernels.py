@@ -13,15 +13,15 @@ from boxwright.doctor import twins
 from boxwright.doctor.outcome import Outcome
 from boxwright.engine.devices import pick_dtype
 from boxwright.geometry import Grid
-from boxwright.models.norms import GroupNorm, norm_relu_rows
+from boxwright.models.image.backbone import GroupNorm
+from boxwright.models.layers import norm_relu_rows
 from boxwright.models.smoke.coder import Coder
 from boxwright.models.sparsedrive.layers import Mlp
 from boxwright.ops import dispatch, portable
 from boxwright.ops.corners import corner_errors
 from boxwright.ops.deformable import deform_conv
-from boxwright.ops.nms import suppress
 from boxwright.ops.peaks import draw_peaks
-from boxwright.ops.pillars import group_points, join_pooled, pool_max
+from boxwright.ops.pillars import group_points, pool_max
 
 # The most that a result or a gradient may be off by, as a share of its length.
 _TOLERANCES = {torch.float32: 2e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
@@ -94,17 +94,6 @@ def _nms() -> Case:
     return Case(ours, twin, [_boxes(150), torch.rand(150)])
 
 
-def _suppression() -> Case:
-    def ours(boxes: Tensor) -> Tensor:
-        valid = torch.ones_like(boxes[None, :, 0], dtype=torch.bool)
-        return suppress(boxes[None], valid, boxes.new_full((1,), 0.2), 10)[0]
-
-    def twin(boxes: Tensor) -> Tensor:
-        return twins.nms(boxes, -torch.arange(len(boxes)), 0.2)[:10]
-
-    return Case(ours, twin, [_boxes(150)])
-
-
 def _assignment() -> Case:
     return Case(ops.assign, twins.assign, [torch.rand(6, 8, 5)])
 
@@ -129,15 +118,6 @@ def _pooling() -> Case:
     values = torch.rand(250, 24).argsort(0) - 125.5  # no ties, even in half precision
     ours, twin = (partial(pool, cell_count=40) for pool in (pool_max, portable.pool_max))
     return Case(ours, twin, [values / 2, torch.randint(40, (250,), dtype=torch.int32)], 1, 1)
-
-
-def _joining() -> Case:
-    def twin(values: Tensor, cells: Tensor) -> Tensor:
-        shared = portable.pool_max(values, cells, 40)[cells]
-        return torch.cat([values.relu(), shared, torch.eye(1, 8).expand(len(values), 8)], 1)
-
-    inputs = [torch.randn(250, 24), torch.randint(40, (250,), dtype=torch.int32)]
-    return Case(partial(join_pooled, cell_count=40, dtype=torch.float32), twin, inputs, 1)
 
 
 def _voxels() -> Case:
@@ -227,12 +207,10 @@ CASES = {
     "aligned IoU": _aligned_iou,
     "points in boxes": _points_in_boxes,
     "NMS": _nms,
-    "NMS in a model": _suppression,
     "assignment": _assignment,
     "heat-map peaks": _peaks,
     "pillar grouping": _grouping,
     "pillar pooling": _pooling,
-    "pillar features": _joining,
     "voxels": _voxels,
     "sparse convolution": _sparse_convolution,
     "aggregation": _aggregation,

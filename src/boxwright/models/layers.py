@@ -1,12 +1,16 @@
 """Layers that keep float32 weights and compute in the type of their input."""
 
 import copy
+from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
-from boxwright.models.norms import normed
+from boxwright.models.sync import global_sum, is_synced
 from boxwright.ops import dispatch, norms
 from boxwright.ops.dispatch import exportable
 
@@ -47,7 +51,7 @@ class ConvNorm(nn.Module):
         x = apply(x, weight, None if fused else conv.bias, conv.stride, conv.padding)  # type: ignore[arg-type]
         if fused:
             return norms.biased_relu_(x, conv.bias)  # type: ignore[arg-type]
-        return x.relu_() if self.norm is None else normed(self.norm, x)
+        return (x if self.norm is None else self.norm(x)).relu_()
 
     def fold(self, dtype: torch.dtype) -> None:
         """Merge the running statistics into the convolution, and store that in `dtype`."""
@@ -87,3 +91,73 @@ def frozen[M: nn.Module](model: M, dtype: torch.dtype) -> M:
         if callable(fold := getattr(module, "fold", None)):
             fold(dtype)
     return model
+
+
+def norm_as_affine(
+    norm: nn.BatchNorm1d, moments: tuple[Tensor, Tensor] | None, bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The scale and shift by which `norm(x + bias)` follows from an `x` that is never materialised.
+
+    In training, pass its `moments`: the count, and each channel's sum and sum of squares (2, C).
+    Gradients flow through them, and the running statistics are updated, as in `norm` itself.
+    """
+    assert norm.running_mean is not None and norm.running_var is not None
+    assert norm.momentum is not None
+    if moments is None:
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        mean = norm.running_mean if bias is None else norm.running_mean - bias
+        return scale, norm.bias - mean * scale
+    count, sums = moments
+    if is_synced("moments"):
+        total = global_sum(torch.cat([sums.ravel(), count.to(sums.dtype).reshape(1)]), "moments")
+        count, sums = total[-1], total[:-1].view(sums.shape)
+    count = count.detach()
+    scale, shift, mean, variance = norms.standardising(
+        sums, count, norm.weight, norm.bias, norm.eps
+    )
+    with torch.no_grad():
+        rate = (count > 1).to(mean.dtype) * norm.momentum
+        norm.running_mean.lerp_(mean if bias is None else mean + bias, rate)
+        norm.running_var.lerp_(variance * (count / (count - 1).clamp(min=1)), rate)
+    return scale, shift  # the batch's own mean cancels the bias
+
+
+class SyncNorms(TorchFunctionMode):
+    """SyncBatchNorm with no change to the model: every batch norm takes `norm_as_affine`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not functional.batch_norm or not kwargs["training"]:
+            return func(*args, **kwargs or {})
+        x, running_mean, running_var = args
+        norm: Any = SimpleNamespace(running_mean=running_mean, running_var=running_var, **kwargs)
+        moved = x.movedim(1, -1)
+        rows, sums = norms.moments(moved.flatten(0, -2))
+        scale, shift = norm_as_affine(norm, (sums.new_full((), len(rows)), sums))
+        rows = rows.view(moved.shape)
+        return torch.addcmul(shift.to(x.dtype), rows, scale.to(x.dtype)).movedim(-1, 1)
+
+
+def norm_relu_rows(
+    norm: nn.BatchNorm1d,
+    x: Tensor,
+    count: Tensor,
+    bias: Tensor | None = None,
+    skip: Tensor | None = None,
+    packed: bool = True,
+) -> Tensor:
+    """ReLU(norm(x + bias) + skip) for (N, C) rows of which `count` are real. The others must be 0.
+
+    If `packed`, the real ones come first.
+    """
+    moments, first = None, count if packed else None
+    if norm.training:
+        x, sums = norms.moments(x, first)
+        moments = count, sums
+    return norms.scaled_relu(x, *norm_as_affine(norm, moments, bias), skip, first)
+
+
+def without_autocast(like: Tensor) -> AbstractContextManager[object]:
+    """Keep a caller's autocast away from sums that need float32."""
+    kind = like.device.type
+    active = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if active else nullcontext()

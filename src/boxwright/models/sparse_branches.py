@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
-from boxwright.models.norms import norm_as_affine, without_autocast
+from boxwright.models.layers import norm_as_affine, without_autocast
 from boxwright.ops.dispatch import exportable
 
 

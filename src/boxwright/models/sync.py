@@ -27,11 +27,7 @@ def is_synced(kind: str) -> bool:
 
 def global_sum(sums: Tensor, kind: str = "counts") -> Tensor:
     """A loss's `counts` or a norm's `moments`, over the whole batch and not only this share."""
-    return all_reduce(sums) if is_synced(kind) else sums
-
-
-def all_reduce(sums: Tensor) -> Tensor:
-    return _AllReduce.apply(sums)
+    return _AllReduce.apply(sums) if is_synced(kind) else sums
 
 
 class _AllReduce(torch.autograd.Function):

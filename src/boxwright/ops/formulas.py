@@ -50,12 +50,6 @@ def within(a: Box, b: Box, radius: Real) -> Real:
 
 
 @register_jitable
-def may_overlap(a: Box, b: Box) -> Real:
-    """A cheap test that spares the distant pairs, which are most."""
-    return within(a, b, (a[3] + a[4] + b[3] + b[4]) / 2)
-
-
-@register_jitable
 def relative_pose(a: Box, b: Box) -> Real:
     """The centre of `b`, and the cosine and sine of its yaw, in the frame of `a`."""
     x, y = to_local(a, b[0], b[1])

@@ -1,7 +1,7 @@
 """Greedy non-maximum suppression, seen from above."""
 
 from boxwright.errors import require
-from boxwright.ops.dispatch import Data, as_floats, empty, exportable, require_rows, run
+from boxwright.ops.dispatch import Data, as_floats, empty, exportable, namespace, require_rows, run
 
 
 def nms_rotated(boxes: Data, scores: Data, threshold: float) -> Data:
@@ -36,6 +36,8 @@ def _nms(boxes: Data, scores: Data, limit: float, circle: bool) -> Data:
     require_rows("boxes", boxes, 7)
     require(scores.shape == (len(boxes),), f"{len(boxes)} boxes need as many scores, in one row")
     require(limit >= 0, f"the {'radius' if circle else 'threshold'} must not be negative")
-    kept = empty(boxes, (len(boxes) + 1,), "int64")  # and last, how many there are
-    run("nms", boxes, scores, limit, circle, kept)
-    return kept[: int(kept[-1])]
+    xp = namespace(boxes)
+    order = xp.argsort(-scores, stable=True)
+    limits = xp.full((1,), limit, dtype=boxes.dtype, device=boxes.device)
+    kept = suppress(boxes[order][None], ~xp.isnan(scores[order])[None], limits, len(boxes), circle)
+    return order[kept[kept >= 0]]

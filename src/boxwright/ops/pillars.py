@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn import functional
 
 from boxwright.geometry import Grid
 from boxwright.ops import dispatch
@@ -38,21 +37,6 @@ def pool_max(values: Tensor, cells: Tensor, cell_count: int) -> Tensor:
     return _PoolMax.apply(values.contiguous(), cells, cell_count)
 
 
-def join_pooled(values: Tensor, cells: Tensor, cell_count: int, dtype: torch.dtype) -> Tensor:
-    """(N, C) float32 values -> (N, 2 C + 8) in `dtype`: their ReLU, their cell's `pool_max`, a 1,
-    and zeros that keep the rows aligned for tensor cores. Padding must be 0, and stays so.
-    """
-    pooled = pool_max(values, cells, cell_count)
-    if dispatch.uses_triton(values):
-        return _Join.apply(values.contiguous(), cells, pooled, dtype)
-    real = (cells >= 0)[:, None].to(dtype)
-    # Padding reads scattered rows, so that its zero gradients do not queue for one.
-    scattered = torch.arange(cells.shape[0], device=cells.device) % cell_count
-    shared = pooled.index_select(0, torch.where(cells >= 0, cells, scattered))
-    parts = values.to(dtype).relu(), shared.to(dtype) * real, functional.pad(real, (0, 7))
-    return torch.cat(parts, dim=1)
-
-
 def _bits(values: Tensor) -> Tensor:
     # Positive floats order like their bit patterns, and negative ones read as negative integers.
     # So an integer maximum that starts from 0 is ReLU and pooling at once, for any float type.
@@ -80,22 +64,3 @@ class _PoolMax(torch.autograd.Function):
         upstream = _bits(upstream.contiguous())
         run("pool_max_gradient", _bits(values), cells, _bits(pooled), upstream, _bits(out))
         return out, None, None
-
-
-class _Join(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, values: Tensor, cells: Tensor, pooled: Tensor, dtype: torch.dtype
-    ) -> Tensor:
-        out = values.new_empty(len(values), 2 * values.shape[1] + 8, dtype=dtype)
-        run("join_pooled", values, cells, pooled, out)
-        ctx.save_for_backward(values, cells, pooled)
-        return out
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, Tensor, None]:
-        values, cells, pooled = ctx.saved_tensors
-        by_values, by_pooled = torch.empty_like(values), torch.zeros_like(pooled)
-        run("join_pooled_gradient", values, cells, upstream.contiguous(), by_values, by_pooled)
-        return by_values, None, by_pooled, None

@@ -15,7 +15,7 @@ from boxwright.engine.recipe import TrainConfig
 from boxwright.engine.training.batches import unflattened
 from boxwright.engine.training.objective import Objective, ParameterGroup
 from boxwright.errors import require
-from boxwright.models.norms import SyncNorms
+from boxwright.models.layers import SyncNorms
 from boxwright.models.sync import syncing
 
 _BETA2, _EPS = {"one_cycle": 0.99, "cosine": 0.999, "drops": 0.999}, 1e-8

@@ -9,8 +9,7 @@ from torch.nn import functional
 
 from boxwright.models.centerpoint.config import NeckConfig
 from boxwright.models.heatmap import HEAT_BIAS
-from boxwright.models.layers import ConvNorm
-from boxwright.models.norms import without_autocast
+from boxwright.models.layers import ConvNorm, without_autocast
 from boxwright.models.sparse_branches import SparseBranches
 
 EPS, MOMENTUM = 1e-3, 0.01  # of the norms before the head

@@ -11,8 +11,7 @@ from boxwright.models.box_losses import paired_iou
 from boxwright.models.centerpoint.config import SecondStageConfig
 from boxwright.models.centerpoint.network import read_cells
 from boxwright.models.detections import Detections
-from boxwright.models.layers import Linear
-from boxwright.models.norms import norm_relu_rows
+from boxwright.models.layers import Linear, norm_relu_rows
 from boxwright.models.sync import global_sum
 
 _FOUND, _NEAR, _NEAR_SHARE = (

@@ -1,5 +1,6 @@
 """Image backbones from timm, and a feature pyramid on top of one."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -10,12 +11,30 @@ from torch.nn import functional
 
 from boxwright.errors import InputError, require
 from boxwright.models.image.config import BackboneConfig
-from boxwright.models.image.folding import folded, with_fused_norms
-from boxwright.models.norms import GroupNorm, without_autocast
-from boxwright.ops import dispatch
+from boxwright.models.image.folding import folded
+from boxwright.models.layers import without_autocast
+from boxwright.ops import dispatch, norms
 
 # ImageNet's, for RGB values from 0 to 255.
 MEAN, DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+
+class GroupNorm(nn.GroupNorm):
+    """Up to 32 groups. It keeps the type and the channels-last layout of its input."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(math.gcd(channels, 32), channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if dispatch.uses_triton(x):
+            return norms.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+        if x.is_cpu and x.dtype == torch.float32 and x.shape[2] * x.shape[3] > 2**16:
+            x = x.contiguous()  # channels-last, PyTorch's sums over so many pixels are off by 1e-3
+        with without_autocast(x):
+            x = functional.group_norm(
+                x, self.num_groups, self.weight.to(x.dtype), self.bias.to(x.dtype)
+            )
+        return x.contiguous(memory_format=torch.channels_last)
 
 
 class Backbone(nn.Module):
@@ -75,17 +94,14 @@ class Backbone(nn.Module):
                 self.stages.set_submodule(name, fused)
         self.channels: list[int] = self.stages.feature_info.channels()
         self._channels_last = getattr(self.stages, "output_fmt", "NCHW") == "NHWC"
-        self._traceable = timm.models.is_model_in_modules(config.name, ["resnet", "dla"])
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        fuses = self._traceable and dispatch.uses_triton(images)
-        stages = with_fused_norms(self.stages) if fuses else self.stages
-        return [m.permute(0, 3, 1, 2) if self._channels_last else m for m in stages(images)]
+        return [m.permute(0, 3, 1, 2) if self._channels_last else m for m in self.stages(images)]
 
     def fold(self, dtype: torch.dtype) -> None:
         """Merge batch norms into the convolutions before them, and store those in `dtype`."""
         if any(type(module) is nn.BatchNorm2d for module in self.modules()):
-            self.stages, self._traceable = folded(self.stages), False
+            self.stages = folded(self.stages)
         store_convolutions(self, dtype)
 
 

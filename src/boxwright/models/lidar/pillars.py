@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from boxwright.models.centerpoint.config import CenterPointConfig
 from boxwright.models.centerpoint.network import EPS, MOMENTUM
+from boxwright.models.layers import norm_as_affine, without_autocast
 from boxwright.models.lidar.encoder import BevEncoder, Capacity
-from boxwright.models.norms import norm_as_affine, without_autocast
 from boxwright.ops.crowding import first_in_cell
-from boxwright.ops.pillars import group_points, join_pooled, pool_max
+from boxwright.ops.pillars import group_points, pool_max
 
 
 def grouped(points: Tensor, config: CenterPointConfig) -> tuple[Tensor, Tensor]:
@@ -94,6 +94,17 @@ class PillarEncoder(BevEncoder):
         with without_autocast(features):
             values = self.layers[0](features, dtype if len(self.layers) == 1 else None)
             for layer in self.layers[1:]:
-                values = layer(join_pooled(values.to(features.dtype), cells, cell_count, dtype))
+                real = features[:, -1:].to(dtype)
+                # Padding reads scattered rows, so that its zero gradients do not queue for one.
+                scattered = torch.arange(cells.shape[0], device=cells.device) % cell_count
+                pooled = pool_max(values.to(features.dtype), cells, cell_count)
+                shared = pooled.index_select(0, torch.where(cells >= 0, cells, scattered))
+                # Eight more channels keep the rows aligned for tensor cores.
+                parts = (
+                    values.to(dtype).relu(),
+                    shared.to(dtype) * real,
+                    functional.pad(real, (0, 7)),
+                )
+                values = layer(torch.cat(parts, dim=1))
         pillars = pool_max(values.to(dtype), cells, cell_count)
         return pillars.view(frames, *self.shape, -1).permute(0, 3, 1, 2)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from boxwright.models.centerpoint.config import ENCODER_STRIDES, CenterPointConfig
 from boxwright.models.centerpoint.network import EPS, MOMENTUM
+from boxwright.models.layers import norm_as_affine, norm_relu_rows, without_autocast
 from boxwright.models.lidar.encoder import BevEncoder, Capacity
-from boxwright.models.norms import norm_as_affine, norm_relu_rows, without_autocast
 from boxwright.ops import dispatch
 from boxwright.ops.convolution import sparse_conv, sparse_conv_relu
 from boxwright.ops.crowding import first_in_cell

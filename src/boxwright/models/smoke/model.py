@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from boxwright.models.detections import Detections
-from boxwright.models.image.backbone import Backbone, computing_in, store_convolutions
-from boxwright.models.norms import GroupNorm
+from boxwright.models.image.backbone import Backbone, GroupNorm, computing_in, store_convolutions
 from boxwright.models.smoke.coder import Coder
 from boxwright.models.smoke.config import SmokeConfig
 from boxwright.models.smoke.decoder import pick

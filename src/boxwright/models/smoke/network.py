@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from boxwright.models.heatmap import HEAT_BIAS
-from boxwright.models.norms import is_fused, normed, without_autocast
-from boxwright.ops import dispatch
+from boxwright.models.layers import without_autocast
 from boxwright.ops.deformable import deform_conv
 
 Norm = Callable[[int], nn.Module]
@@ -25,32 +24,19 @@ class DeformableConv(nn.Module):
             nn.init.zeros_(parameter)  # type: ignore[arg-type]
 
     def forward(self, x: Tensor) -> Tensor:
-        assert self.conv.bias is not None
-        out = self.without_bias(x)
-        return out + self.conv.bias.to(out.dtype)[:, None, None]
-
-    def without_bias(self, x: Tensor) -> Tensor:
         offsets, gates = self.steer(x).float().split([18, 9], 1)
+        weight, bias = self.conv.parameters()
         with without_autocast(x):
-            return deform_conv(x, offsets, gates.sigmoid(), self.conv.weight)
+            return (
+                deform_conv(x, offsets, gates.sigmoid(), weight) + bias.to(x.dtype)[:, None, None]
+            )
 
 
-class Unit(nn.Sequential):
-    """A 3×3 convolution, a norm and ReLU."""
-
-    def __init__(self, inputs: int, outputs: int, norm: Norm, deformable: bool = False) -> None:
-        plain = partial(nn.Conv2d, kernel_size=3, padding=1)
-        conv = (DeformableConv if deformable else plain)(inputs, outputs)
-        super().__init__(conv, norm(outputs), nn.ReLU(inplace=True))
-
-    def forward(self, x: Tensor) -> Tensor:
-        conv, norm, _ = self
-        if not is_fused(norm, x):
-            return super().forward(x)
-        if isinstance(conv, DeformableConv):
-            return normed(norm, conv.without_bias(x), bias=conv.conv.bias)
-        assert isinstance(conv, nn.Conv2d)
-        return normed(norm, functional.conv2d(x, conv.weight, padding=1), bias=conv.bias)
+def _unit(inputs: int, outputs: int, norm: Norm, deformable: bool = False) -> nn.Sequential:
+    conv = (
+        DeformableConv(inputs, outputs) if deformable else nn.Conv2d(inputs, outputs, 3, padding=1)
+    )
+    return nn.Sequential(conv, norm(outputs), nn.ReLU(inplace=True))
 
 
 class Merge(nn.Module):
@@ -68,15 +54,7 @@ class Merge(nn.Module):
         self.up.weight.data[:] = ramp[:, None] * ramp  # it starts as bilinear
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        return self.after(self.enlarge(self.before(coarse)) + fine)
-
-    def enlarge(self, x: Tensor) -> Tensor:
-        if not dispatch.uses_triton(x) or x.dtype == torch.float32:
-            return self.up(x)
-        # Tensor cores run a dense kernel that is 0 off its diagonal faster than a depthwise one.
-        diagonal = torch.eye(x.shape[1], dtype=x.dtype, device=x.device)[:, None, None]
-        weight = (self.up.weight.to(x.dtype).permute(0, 2, 3, 1) * diagonal).permute(0, 3, 1, 2)
-        return functional.conv_transpose2d(x, weight, None, self.up.stride, self.up.padding)  # type: ignore[arg-type]
+        return self.after(self.up(self.before(coarse)) + fine)
 
 
 class AggregatingNeck(nn.Module):
@@ -86,7 +64,7 @@ class AggregatingNeck(nn.Module):
 
     def __init__(self, channels: Sequence[int], norm: Norm, deformable: bool) -> None:
         super().__init__()
-        unit, levels = partial(Unit, norm=norm, deformable=deformable), len(channels)
+        unit, levels = partial(_unit, norm=norm, deformable=deformable), len(channels)
         self.out_channels, self.rounds = channels[0], nn.ModuleList()
         for fine in reversed(range(levels - 1)):
             merges = (
@@ -117,7 +95,7 @@ class LightNeck(nn.Module):
         super().__init__()
         self.out_channels = width
         self.laterals = nn.ModuleList(nn.Conv2d(inputs, width, 1) for inputs in channels)
-        self.units = nn.ModuleList(Unit(width, width, norm) for _ in channels[1:])
+        self.units = nn.ModuleList(_unit(width, width, norm) for _ in channels[1:])
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         out = self.laterals[-1](maps[-1])
@@ -134,8 +112,8 @@ class Head(nn.Module):
 
     def __init__(self, inputs: int, channels: int, classes: int, norm: Norm) -> None:
         super().__init__()
-        self.heat_hidden, self.heat = Unit(inputs, channels, norm), nn.Conv2d(channels, classes, 1)
-        self.code_hidden, self.code = Unit(inputs, channels, norm), nn.Linear(channels, 8)
+        self.heat_hidden, self.heat = _unit(inputs, channels, norm), nn.Conv2d(channels, classes, 1)
+        self.code_hidden, self.code = _unit(inputs, channels, norm), nn.Linear(channels, 8)
         nn.init.constant_(self.heat.bias, HEAT_BIAS)  # type: ignore[arg-type]
         nn.init.zeros_(self.code.bias)
 

@@ -11,7 +11,6 @@ from boxwright.ops.cpu.boxes import (
     iou_aligned,
     iou_gradients,
     iou_pairwise,
-    nms,
     points_in_boxes,
     suppress,
 )
@@ -38,7 +37,6 @@ __all__ = [
     "iou_pairwise",
     "link_sites",
     "mark_sites",
-    "nms",
     "points_in_boxes",
     "pool_max",
     "pool_max_gradient",

@@ -25,7 +25,9 @@ def _load_boxes(boxes: Array, flat: bool) -> list[Box]:
 
 @numba.njit(inline="always")
 def box_iou(a: Box, b: Box) -> float:
-    return formulas.iou(a, b) if formulas.may_overlap(a, b) else 0.0
+    """IoU, after a cheap test that spares the distant pairs, which are most."""
+    near = formulas.within(a, b, (a[3] + a[4] + b[3] + b[4]) / 2)
+    return formulas.iou(a, b) if near else 0.0
 
 
 @kernel
@@ -71,15 +73,6 @@ def suppress(boxes: Array, valid: Array, limits: Array, circle: bool, kept: Arra
             else:
                 kept[group, len(chosen)] = i
                 chosen.append(box)
-
-
-def nms(boxes: Array, scores: Array, limit: float, circle: bool, kept: Array) -> None:
-    order = np.argsort(-scores, stable=True)
-    places = np.empty((1, len(boxes)), np.int64)
-    valid, limits = ~np.isnan(scores[order]), np.full(1, limit, boxes.dtype)
-    suppress(boxes[order][None], valid[None], limits, circle, places)
-    chosen = order[places[places >= 0]]
-    kept[: len(chosen)], kept[-1] = chosen, len(chosen)
 
 
 @kernel

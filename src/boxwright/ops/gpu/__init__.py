@@ -1,5 +1,5 @@
 """The GPU kernels, in Triton. `ops.cpu` has the same functions with the same arguments, but for
-`join_pooled` and those of `dense` and `norms`, whose work PyTorch does elsewhere.
+those of `dense` and `norms`, whose work PyTorch does elsewhere.
 
 No launch reads a value back to the host, so all of them can be captured in a CUDA graph. Counts
 that change from call to call are not specialised on, so that each kernel compiles once.
@@ -12,23 +12,16 @@ from boxwright.ops.gpu.convolution import convolve_sites, convolve_sites_gradien
 from boxwright.ops.gpu.corners import corner_errors
 from boxwright.ops.gpu.deformable import deform_columns, deform_gradient
 from boxwright.ops.gpu.dense import dense
-from boxwright.ops.gpu.nms import nms, suppress
+from boxwright.ops.gpu.nms import suppress
 from boxwright.ops.gpu.norms import (
-    scale_pulls,
     scale_rows,
+    scale_rows_gradient,
     standardise,
     standardise_gradient,
-    sum_pulls,
     sum_rows,
 )
 from boxwright.ops.gpu.peaks import draw_peaks
-from boxwright.ops.gpu.pillars import (
-    group_points,
-    join_pooled,
-    join_pooled_gradient,
-    pool_max,
-    pool_max_gradient,
-)
+from boxwright.ops.gpu.pillars import group_points, pool_max, pool_max_gradient
 from boxwright.ops.gpu.sites import link_sites, mark_sites, rank_sites, voxel_keys, voxel_means
 
 __all__ = [
@@ -46,20 +39,16 @@ __all__ = [
     "iou_aligned",
     "iou_gradients",
     "iou_pairwise",
-    "join_pooled",
-    "join_pooled_gradient",
     "link_sites",
     "mark_sites",
-    "nms",
     "points_in_boxes",
     "pool_max",
     "pool_max_gradient",
     "rank_sites",
-    "scale_pulls",
     "scale_rows",
+    "scale_rows_gradient",
     "standardise",
     "standardise_gradient",
-    "sum_pulls",
     "sum_rows",
     "suppress",
     "voxel_keys",

@@ -4,18 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from boxwright.ops.gpu.formulas import (
-    Value,
-    any_set,
-    contains,
-    iou,
-    iou_gradient,
-    lanes,
-    load_box,
-    lowest_bit,
-    may_overlap,
-    pack,
-)
+from boxwright.ops.gpu.formulas import Value, contains, iou, iou_gradient, lanes, load_box
 
 
 @triton.jit
@@ -30,29 +19,19 @@ def _tile(n: Value, m: Value, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> Valu
 @triton.jit(do_not_specialize=["n", "m"])
 def _iou_pairwise(
     a: Value, b: Value, out: Value, n: Value, m: Value,
-    A: tl.constexpr, B: tl.constexpr, FLAT: tl.constexpr,
+    A: tl.constexpr, B: tl.constexpr, FLAT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A lane has one column, and visits those of 32 rows that may overlap it."""
-    across = tl.cdiv(m, 32)
-    top, j = (tl.program_id(0) // across).to(tl.int64) * 32, lanes(tl.program_id(0) % across, 32)
-    rows, columns = top + tl.arange(0, 32)[None, :], j[:, None]
-    exists = (rows < n) & (columns < m)
-    near = exists & may_overlap(
-        load_box(a + rows * A, rows < n, FLAT), load_box(b + columns * B, columns < m, FLAT)
-    )
-    tl.store(out + rows * m + columns, 0.0, exists & ~near)
-    waiting, second = pack(near), load_box(b + j * B, j < m, FLAT)
-    while any_set(waiting):
-        i, live = top + lowest_bit(waiting), waiting != 0
-        tl.store(out + i * m + j, iou(load_box(a + i * A, live, FLAT), second), live)
-        waiting &= waiting - 1
+    i, j, has_i, has_j = _tile(n, m, ROWS, COLUMNS)
+    overlap = iou(load_box(a + i * A, has_i, FLAT), load_box(b + j * B, has_j, FLAT))
+    tl.store(out + i * m + j, overlap, has_i & has_j)
 
 
 def iou_pairwise(a: Tensor, b: Tensor, flat: bool, out: Tensor) -> None:
-    n, m = out.shape
+    (n, m), rows, columns = out.shape, 16, 64
     if out.numel():
-        grid = (triton.cdiv(n, 32) * triton.cdiv(m, 32),)
-        _iou_pairwise[grid](a, b, out, n, m, a.shape[1], b.shape[1], flat, num_warps=1)
+        _iou_pairwise[(triton.cdiv(n, rows) * triton.cdiv(m, columns),)](
+            a, b, out, n, m, a.shape[1], b.shape[1], flat, rows, columns
+        )
 
 
 @triton.jit(do_not_specialize=["n"])

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from boxwright.ops.gpu.formulas import Value, bilinear_tap, tap_position
+from boxwright.ops.gpu.formulas import Value, bilinear_tap, lanes, tap_position
 
 
 @triton.jit
@@ -15,14 +15,13 @@ def _locate_taps(
     BLOCK: tl.constexpr,
 ) -> Value:  # fmt: skip
     """Each pair's number, whether it exists, its gate, its frame's first pixel, and its x and y."""
-    # The count has 64 bits only if it needs them, and dividing in 32 is several times as fast.
-    number = tl.program_id(0).to(count.dtype) * BLOCK + tl.arange(0, BLOCK)[:, None]
-    pair, exists, pixel = number.to(tl.int64), number < count, first + number // 9
+    pair = lanes(tl.program_id(0), BLOCK)[:, None]
+    exists, pixel = pair < count, first + pair // 9
     down, right = (
         tl.load(offsets + 2 * pair, exists, 0.0),
         tl.load(offsets + 2 * pair + 1, exists, 0.0),
     )
-    x, y = tap_position(pixel // columns % rows, pixel % columns, number % 9, down, right)
+    x, y = tap_position(pixel // columns % rows, pixel % columns, pair % 9, down, right)
     return pair, exists, tl.load(gates + pair, exists, 0.0), pixel - pixel % (rows * columns), x, y
 
 
@@ -39,7 +38,7 @@ def _sample(
     total = tl.full([BLOCK, WIDE], 0, gate.dtype)
     for corner in tl.static_range(4):
         row, column, on_map, share, _, _ = bilinear_tap(x, y, rows, columns, corner)
-        place = (frame + row.to(tl.int32) * columns + column.to(tl.int32)).to(tl.int64) * C + k
+        place = (frame + row.to(tl.int64) * columns + column.to(tl.int64)) * C + k
         total += share * tl.load(values + place, exists & on_map & (k < C), 0.0).to(gate.dtype)
     tl.store(out + pair * C + k, total * gate, exists & (k < C))
 
@@ -59,7 +58,7 @@ def _unsample(
     along_gate, along_x, along_y = gate * 0, gate * 0, gate * 0
     for corner in tl.static_range(4):
         row, column, on_map, share, by_x, by_y = bilinear_tap(x, y, rows, columns, corner)
-        place = (frame + row.to(tl.int32) * columns + column.to(tl.int32)).to(tl.int64) * C + k
+        place = (frame + row.to(tl.int64) * columns + column.to(tl.int64)) * C + k
         live = exists & on_map & (k < C)
         dot = tl.sum(pull * tl.load(values + place, live, 0.0).to(gate.dtype), 1, keep_dims=True)
         tl.atomic_add(by_values + place, pull * (share * gate), live, sem="relaxed")

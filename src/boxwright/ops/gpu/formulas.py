@@ -16,7 +16,6 @@ _scope: dict[str, Any] = {"__name__": __name__, "xp": tl, "Real": Value, "Box": 
 _scope = formulas_for(corner_formulas, formulas_for(formulas, _scope, triton.jit), triton.jit)
 
 contains, within = _scope["contains"], _scope["within"]
-may_overlap = _scope["may_overlap"]
 iou, iou_gradient = _scope["iou"], _scope["iou_gradient"]
 make_box, gaussian = _scope["make_box"], _scope["gaussian"]
 in_image, bilinear_tap = _scope["in_image"], _scope["bilinear_tap"]
@@ -52,21 +51,3 @@ def load_box(row: Value, mask: Value, FLAT: tl.constexpr) -> Value:
 def lanes(block: Value, SIZE: tl.constexpr) -> Value:
     """The 64-bit indices of a block."""
     return block.to(tl.int64) * SIZE + tl.arange(0, SIZE)
-
-
-@triton.jit
-def pack(flags: Value) -> Value:
-    """(R, 32) booleans -> (R,) words, with column k as bit k."""
-    return tl.sum(flags.to(tl.int32) << tl.arange(0, 32)[None, :], axis=1)
-
-
-@triton.jit
-def lowest_bit(words: Value) -> Value:
-    """The position of each word's lowest set bit. It is negative if there is none."""
-    exponent = (words & -words).to(tl.float32).to(tl.int32, bitcast=True) >> 23
-    return (exponent & 0xFF) - 127
-
-
-@triton.jit
-def any_set(words: Value) -> Value:
-    return tl.max((words != 0).to(tl.int32)) > 0

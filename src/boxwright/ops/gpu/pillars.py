@@ -1,4 +1,4 @@
-"""Pillar kernels. Going forward, their atomics are on integers, so the order changes nothing."""
+"""Pillar kernels. Their atomics are all on integers, so the order of arrival changes nothing."""
 
 import torch
 import triton
@@ -102,9 +102,7 @@ def _elect(
 ) -> None:  # fmt: skip
     i, k, value, place, live = _load_rows(values, cells, n, C, ROWS, WIDE)
     ties = live & (value == tl.load(pooled + place, live, 0))
-    number = (i + 0 * k).to(tl.int32)
-    rises = ties & (number > tl.load(winners + place, ties, -1))
-    tl.atomic_max(winners + place, number, rises, sem="relaxed")
+    tl.atomic_max(winners + place, (i + 0 * k).to(tl.int32), ties, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=["n"])
@@ -137,41 +135,3 @@ def pool_max_gradient(
     winners = torch.full_like(pooled, -1, dtype=torch.int32)
     _elect[grid](values, cells, pooled, winners, *sizes)
     _route[grid](values, cells, winners, upstream, out, *sizes)
-
-
-@triton.jit(do_not_specialize=["n"])
-def _join(
-    values: Value, cells: Value, pooled: Value, out: Value, n: Value,
-    C: tl.constexpr, ROWS: tl.constexpr, WIDE: tl.constexpr,
-) -> None:  # fmt: skip
-    i, k, value, place, _ = _load_rows(values, cells, n, C, ROWS, WIDE)
-    exists, real = (i < n) & (k < C), tl.load(cells + i, i < n, -1) >= 0
-    row = out + i * (2 * C + 8)
-    tl.store(row + k, tl.where(value < 0, 0.0, value), exists)
-    tl.store(row + C + k, tl.load(pooled + place, exists & real, 0.0), exists)
-    last = tl.arange(0, 8)[None, :]
-    tl.store(row + 2 * C + last, tl.where(real & (last == 0), 1.0, 0.0), i < n)
-
-
-@triton.jit(do_not_specialize=["n"])
-def _split(
-    values: Value, cells: Value, upstream: Value, by_values: Value, by_pooled: Value, n: Value,
-    C: tl.constexpr, ROWS: tl.constexpr, WIDE: tl.constexpr,
-) -> None:  # fmt: skip
-    i, k, value, place, _ = _load_rows(values, cells, n, C, ROWS, WIDE)
-    exists, real = (i < n) & (k < C), tl.load(cells + i, i < n, -1) >= 0
-    row = upstream + i * (2 * C + 8)
-    own = tl.load(row + k, exists, 0.0).to(value.dtype)
-    tl.store(by_values + i * C + k, tl.where(value > 0, own, 0.0), exists)
-    shared = tl.load(row + C + k, exists, 0.0).to(value.dtype)
-    tl.atomic_add(by_pooled + place, shared, exists & real, sem="relaxed")
-
-
-def join_pooled(values: Tensor, *others: Tensor) -> None:
-    grid, sizes = _blocks(values)
-    _join[grid](values, *others, *sizes)
-
-
-def join_pooled_gradient(values: Tensor, *others: Tensor) -> None:
-    grid, sizes = _blocks(values)
-    _split[grid](values, *others, *sizes)
