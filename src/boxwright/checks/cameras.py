@@ -8,7 +8,8 @@ from boxwright.geometry import Array, Camera
 def misfit(camera: Camera, points: Array | None) -> tuple[str, str] | None:
     """What is wrong, and its fix."""
     lens, turn = camera.image_from_cam, camera.cam_from_lidar[:3, :3]
-    centre, shift = lens[:2, 2] / camera.size, np.linalg.norm(camera.cam_from_lidar[:3, 3])
+    centre = lens[:2, 2] / camera.size
+    shift = np.linalg.norm(camera.cam_from_lidar[:3, 3])
     if not (0.35 < centre[0] < 0.65 and 0 < centre[1] < 1):
         return (
             f"has its centre at ({lens[0, 2]:.0f}, {lens[1, 2]:.0f}) in an image of {camera.size}",

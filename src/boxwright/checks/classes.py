@@ -21,8 +21,10 @@ _WIDE = r"barrier|sign|gate|fence|door|board|bench|wall|rack|shelf|pedestrian|pe
 def shape_findings(boxes: Array, names: Array) -> Iterator[Finding]:
     """Of (N, 7) boxes with sides above 0, and their (N,) class names."""
     for name in dict.fromkeys(names.tolist()):
-        own, words = boxes[names == name], name.casefold().replace("_", " ")
-        (length, width, height), is_vehicle = np.median(own[:, 3:6], 0), re.search(_LONG, words)
+        own = boxes[names == name]
+        words = name.casefold().replace("_", " ")
+        length, width, height = np.median(own[:, 3:6], 0)
+        is_vehicle = re.search(_LONG, words)
         is_absurd = length > 60 or (height > 1.5 * max(length, width))
         if is_absurd and len(own) >= _LEAST_BOXES and re.fullmatch(_ROAD, words):
             yield Finding(

@@ -51,9 +51,11 @@ def point_counts(points: Array, boxes: Array) -> Array:
 
 @kernel
 def _counts(x: Array, y: Array, z: Array, around: Array, starts: Array, read: Array) -> Array:
-    counts, near = np.zeros((len(read), read.shape[1] + 1), np.int64), np.empty(len(x), np.int64)
+    counts = np.zeros((len(read), read.shape[1] + 1), np.int64)
+    near = np.empty(len(x), np.int64)
     for k, own in enumerate(read):
-        box, size = load_box(own, 0, False), 0
+        box = load_box(own, 0, False)
+        size = 0
         reach = np.float32(np.hypot(box[3], box[4]) / 2 + 0.5)
         for i in around[starts[k] : starts[k + 1]]:
             dx, dy = x[i] - np.float32(box[0]), y[i] - np.float32(box[1])
@@ -81,7 +83,8 @@ def convention_findings(counts: Array, boxes: Array) -> list[Finding]:
         return []
     fits = (counts / counts.max(1, keepdims=True)).mean(0)
     # Of readings that fit about equally, the one with the fewest changes.
-    best, findings = int((fits - 0.02 * _READINGS.sum(1)).argmax()), []
+    best = int((fits - 0.02 * _READINGS.sum(1)).argmax())
+    findings = []
     for bit in (bit for bit in (_DEGREES, _SIGN, _TURN, _BOTTOM) if best & bit):
         # Without this change, others might do as well, so the rival is the best that lacks it.
         rival = int(np.where(np.arange(len(fits)) & bit, -1, fits).argmax())

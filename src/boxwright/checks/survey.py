@@ -79,7 +79,8 @@ def check(dataset: Dataset, most: int | None = None, opening: Sequence[Omission]
 
     `opening` is what was left out when the dataset was opened.
     """
-    tally, sample = _Tally(), dataset.sample(most or len(dataset))
+    tally = _Tally()
+    sample = dataset.sample(most or len(dataset))
     scanned = any(map(sample.has_scan, range(len(sample))))
     with Ledger() as ledger:
         for index in progress(range(len(sample)), "Checking"):
@@ -88,11 +89,9 @@ def check(dataset: Dataset, most: int | None = None, opening: Sequence[Omission]
             except InputError as error:
                 tally.unreadable[str(error)] = ALL
 
-    boxes, held, names = (
-        np.concatenate(tally.boxes),
-        np.concatenate(tally.held),
-        np.array(tally.names),
-    )
+    boxes = np.concatenate(tally.boxes)
+    held = np.concatenate(tally.held)
+    names = np.array(tally.names)
     classes = {}
     for name, count in Counter(tally.names).most_common():
         known = held[(names == name) & (held[:, -1] >= 0), -1]
@@ -158,7 +157,8 @@ def _file_findings(tally: _Tally) -> Iterator[Finding]:
 
 
 def _box_findings(boxes: Array, held: Array, tally: _Tally) -> Iterator[Finding]:
-    solid, places = (boxes[:, 3:6] > 0).all(1), np.array(tally.places, object)
+    solid = (boxes[:, 3:6] > 0).all(1)
+    places = np.array(tally.places, object)
     if not solid.all():
         evidence = f"A side is 0 or less in {some(places[~solid].tolist())}."
         yield Finding("non-positive-size", evidence, "Give each box three sides above 0.", ALL)

@@ -94,7 +94,8 @@ def demo(
     chosen = _DEMOS[model]
     recipe = load_recipe(chosen.recipe, [*chosen.changes, *(changes or ())])
     out, sequences = out or Path(chosen.folder), chosen.simulation.get("layout") == "nuscenes"
-    data, run = out / "data", RunFolder(out / "run")
+    data = out / "data"
+    run = RunFolder(out / "run")
     held = layout_of(data)
     require(
         (not held or held.name == chosen.simulation.get("layout", "kitti"))
@@ -118,7 +119,8 @@ def demo(
 
     view(data, results, out / "report.html", force=force)
 
-    dataset, picture = open_dataset(data), out / "boxes.png"
+    dataset = open_dataset(data)
+    picture = out / "boxes.png"
     found = list(islice(load(run.model, device).detect_all(dataset), 3))
     frames = [
         replace(frame, boxes=frame.boxes and recipe.data.labels(frame.boxes, recipe.model.classes))

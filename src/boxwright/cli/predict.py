@@ -59,7 +59,8 @@ def predict(
     from boxwright.layouts import layout_of
 
     require(source.exists(), f"{source}: no such file or folder")
-    is_image, is_dataset = source.suffix in IMAGE_SUFFIXES, bool(layout_of(source))
+    is_image = source.suffix in IMAGE_SUFFIXES
+    is_dataset = bool(layout_of(source))
     require(is_dataset or not split, f"{source}: is not a dataset, so it has no split {split!r}")
     require(is_image or not calibration, f"{source}: --calibration is only for a PNG or JPEG image")
     require(

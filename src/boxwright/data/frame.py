@@ -27,7 +27,8 @@ class _Scan:
     """A reader, and what it has read. Copies of a frame with the same points share it."""
 
     def __init__(self, reader: Reader) -> None:
-        self.reader, self.clouds = reader, dict[tuple[int, bool, tuple[str, ...]], Array]()
+        self.reader = reader
+        self.clouds = dict[tuple[int, bool, tuple[str, ...]], Array]()
         self.lent: Array | None = None  # what `points` gave, which the caller may edit in place
         self._checksum = 0
 
@@ -88,7 +89,8 @@ class Frame:
         )
 
     def __post_init__(self) -> None:
-        own, name = vars(self), f"frame {self.id}"
+        own = vars(self)
+        name = f"frame {self.id}"
         if callable(own["_given"]):
             own["_scan"] = _Scan(own.pop("_given"))
         elif not (self._scan and self._scan.lent is own["_given"]):

@@ -32,7 +32,9 @@ def points_inside(points: Array, boxes: Array) -> Members:
 @kernel
 def _members(points: Array, boxes: Array) -> tuple[Array, Array]:
     # The boxes that reach into each tile, as a linked list.
-    heads, owners, links = np.full((_TILES, _TILES), -1, np.int32), [0][:0], [0][:0]
+    heads = np.full((_TILES, _TILES), -1, np.int32)
+    owners = [0][:0]
+    links = [0][:0]
     loaded = [load_box(boxes, k, False) for k in range(len(boxes))]
     for k, (x, y, _, length, width, _, yaw) in enumerate(boxes):
         cos, sin = abs(np.cos(yaw)), abs(np.sin(yaw))
@@ -42,7 +44,9 @@ def _members(points: Array, boxes: Array) -> tuple[Array, Array]:
                 links.append(heads[i % _TILES, j % _TILES])
                 heads[i % _TILES, j % _TILES] = len(links) - 1
 
-    rows, holders, starts = [0][:0], [0][:0], np.zeros(len(boxes) + 1, np.int64)
+    rows = [0][:0]
+    holders = [0][:0]
+    starts = np.zeros(len(boxes) + 1, np.int64)
     for row in range(len(points)):
         x, y, mask = points[row, 0], points[row, 1], _TILES - 1
         link = heads[int(np.floor(x)) & mask, int(np.floor(y)) & mask]
@@ -54,7 +58,8 @@ def _members(points: Array, boxes: Array) -> tuple[Array, Array]:
             link = links[link]
 
     starts = starts.cumsum()
-    ordered, places = np.empty(len(rows), np.int64), starts.copy()
+    ordered = np.empty(len(rows), np.int64)
+    places = starts.copy()
     for k, holder in enumerate(holders):
         ordered[places[holder]] = rows[k]
         places[holder] += 1

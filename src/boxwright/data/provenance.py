@@ -67,7 +67,8 @@ def trained_frames(dataset: Dataset, provenance: Provenance) -> int:
 
 
 def _model_has_changed(origin: Origin) -> bool:
-    path, known = Path(origin.model), origin.model_checksum
+    path = Path(origin.model)
+    known = origin.model_checksum
     return known is not None and path.is_file() and checksum(path) != known
 
 

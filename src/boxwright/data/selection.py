@@ -68,6 +68,7 @@ class DataConfig(Settings, frozen=True):
         holds = np.zeros((len(classes), len(dataset)), bool)
         for index in range(len(dataset)):
             holds[self.labels(dataset.boxes(index), classes).labels, index] = True
-        holds, rng = holds[holds.any(axis=1)], np.random.default_rng([seed, 2])
+        holds = holds[holds.any(axis=1)]
+        rng = np.random.default_rng([seed, 2])
         share = holds.sum() // len(holds)
         return np.concatenate([rng.choice(np.flatnonzero(row), share) for row in holds])

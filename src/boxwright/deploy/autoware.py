@@ -47,7 +47,8 @@ class _Encoder(nn.Module):
 
     def __init__(self, encoder: PillarEncoder, header: Header, lidar_height: float) -> None:
         super().__init__()
-        self.layers, self.fields = encoder.layers, len(header.point_fields)
+        self.layers = encoder.layers
+        self.fields = len(header.point_fields)
         self.scale = torch.tensor([1, 1, 1, (header.intensity_scale or 1) / 255, *[1] * 7])
         self.shift = torch.tensor([0, 0, lidar_height, *[0] * 8])
 
@@ -107,7 +108,8 @@ def export_autoware(source: Path, out: Path, lidar_height: float = 0, force: boo
         )
     model = frozen(model, torch.float32)
     assert isinstance(model.encoder, PillarEncoder)
-    encoder, head = _Encoder(model.encoder, header, lidar_height), _Head(model, lidar_height)
+    encoder = _Encoder(model.encoder, header, lidar_height)
+    head = _Head(model, lidar_height)
     pillars, grid = (_PILLARS, _SLOTS, _FEATURES), (1, _CHANNELS, *model.config.pillar_grid.shape)
     files = {
         f"{ENCODER}.onnx": _checked(encoder, pillars, "input_features", ["pillar_features"]),
@@ -164,11 +166,13 @@ def _checked(part: nn.Module, shape: tuple[int, ...], taken: str, given: Sequenc
 
 def _parameters(header: Header, config: CenterPointConfig, lidar_height: float) -> dict[str, Any]:
     limits = np.array(config.point_range) + [0, 0, lidar_height] * 2
-    sides, counts = np.array(config.pillar_grid.cell), (*config.pillar_grid.shape[::-1], 1)
+    sides = np.array(config.pillar_grid.cell)
+    counts = (*config.pillar_grid.shape[::-1], 1)
     # The node divides in float32 and rounds down, which can lose it the last cell.
     low, high = limits.astype(np.float32).reshape(2, 3)
     limits[3:] += 1e-3 * sides * ((high - low) / sides.astype(np.float32) < counts)
-    names, timed = _names(config), header.point_fields[-1] == "age"
+    names = _names(config)
+    timed = header.point_fields[-1] == "age"
     turned = {"yaw_norm_thresholds": [0.0] * len(names)}
     return {
         "version": "v4.1",

@@ -42,7 +42,8 @@ def quantised(
     layer's inputs. ONNX Runtime gets uint8 on inputs and outputs, which its integer kernels need.
     """
     exact = onnx.shape_inference.infer_shapes(exact)
-    chosen, kinds = _layers(exact.graph, for_gpu), quantization.QuantType
+    chosen = _layers(exact.graph, for_gpu)
+    kinds = quantization.QuantType
     options: dict[str, Any] = {}
     if for_gpu:
         options |= dict.fromkeys(
@@ -88,7 +89,8 @@ def _layers(graph: onnx.GraphProto, for_gpu: bool) -> list[onnx.NodeProto]:
             for after in users.get(node.output[0], ())
         )
 
-    chosen, quantised_values = [], set[str]()
+    chosen = []
+    quantised_values = set[str]()
     for node in graph.node:
         data = node.input if node.op_type in _JOINS else node.input[:1]
         joins = node.op_type in _JOINS + _MOVES and not for_gpu and set(data) <= quantised_values
@@ -103,7 +105,8 @@ def _feeds(graph: onnx.ModelProto, header: Header, samples: Dataset) -> Iterator
     _, network = onnx_network(graph.SerializeToString(), "the graph", torch.device("cpu"))
     firsts = np.linspace(0, max(len(samples) - 2, 0), _CALIBRATION_FRAMES // 2).astype(int)
     samples = samples.subset(np.unique([firsts, (firsts + 1).clip(max=len(samples) - 1)]))
-    names, calls = [given.name for given in graph.graph.input], []
+    names = [given.name for given in graph.graph.input]
+    calls = []
     for _ in _detections(
         header, samples, network, lambda inputs, _: calls.append(inputs), "Calibrating"
     ):

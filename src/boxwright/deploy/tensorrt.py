@@ -42,7 +42,8 @@ def _faults(model: onnx.ModelProto) -> Iterator[str]:
         yield "it has float64 values"
     inner = (n for node in graph.node for attribute in node.attribute for n in attribute.g.node)
     for node in *graph.node, *inner:
-        name, options = node.op_type, {a.name: a for a in node.attribute}
+        name = node.op_type
+        options = {a.name: a for a in node.attribute}
         if name not in _PARSED or node.domain:
             yield f"it has no operator {name}"
         elif name != "Cast" and any(kinds.get(n) == TensorProto.UINT8 for n in node.input):

@@ -60,7 +60,8 @@ def train(
     In the first process, returns the final validation results, if there is a validation split.
     `report` gets them before the run counts as finished.
     """
-    run, target = RunFolder(out), pick_device(device)
+    run = RunFolder(out)
+    target = pick_device(device)
     dtype = pick_dtype(recipe.train.precision, target)
     run.require_unfinished(force)
     if world.is_main:

@@ -18,7 +18,8 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
 
 def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
     x, y, z = (points - boxes[:, None, :3]).unbind(-1)
-    cos, sin = boxes[:, 6:].cos(), boxes[:, 6:].sin()
+    cos = boxes[:, 6:].cos()
+    sin = boxes[:, 6:].sin()
     local = torch.stack([x * cos + y * sin, y * cos - x * sin, z], -1)
     return (local.abs() <= boxes[:, None, 3:6] / 2).all(-1)
 
@@ -26,7 +27,8 @@ def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
 def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     flat = boxes.clone()
     flat[:, 2], flat[:, 5] = 0, 1
-    clashes, kept = iou(flat[:, None], flat) > threshold, list[int]()
+    clashes = iou(flat[:, None], flat) > threshold
+    kept = list[int]()
     for index in scores.argsort(descending=True).tolist():
         if not clashes[index, kept].any():
             kept.append(index)

@@ -137,7 +137,8 @@ def device_name(device: torch.device) -> str:
 
 def describe(device: torch.device, precision: Precision, chosen: bool) -> str:
     """The device and the precision, each with its reason if it is neither the best nor `chosen`."""
-    dtype, reasons = pick_dtype(precision, device), []
+    dtype = pick_dtype(precision, device)
+    reasons = []
     if device.type == "cpu" and not chosen and gpu_problem(None) == NO_GPU:
         reasons.append(NO_GPU)  # any other reason has had a note of its own
     if precision == "auto" and dtype == torch.float32:

@@ -37,7 +37,8 @@ def wrap_angle(angle: Array) -> Array:
 def corners(boxes: Array) -> Array:
     """(N, 7) boxes -> (N, 8, 3): the bottom face counter-clockwise from front left, the top."""
     along, across, up = np.moveaxis(boxes[:, None, 3:6] / 2 * _CORNER_SIGNS, -1, 0)
-    cos, sin = np.cos(boxes[:, 6:7]), np.sin(boxes[:, 6:7])
+    cos = np.cos(boxes[:, 6:7])
+    sin = np.sin(boxes[:, 6:7])
     turned = np.stack([cos * along - sin * across, sin * along + cos * across, up], axis=-1)
     return boxes[:, None, :3] + turned
 
@@ -97,7 +98,8 @@ class Boxes:
     def joined(cls, parts: Sequence[Self]) -> Self:
         """One or more records with the same classes and fields, end to end."""
         require(all(isinstance(part, Boxes) for part in parts), "Boxes join only other Boxes")
-        first, fields = parts[0], [part._per_box() for part in parts]
+        first = parts[0]
+        fields = [part._per_box() for part in parts]
         if len({(part.classes, *named) for part, named in zip(parts, fields, strict=True)}) > 1:
             raise InputError("only boxes with the same classes and fields can be joined")
         joined: dict[str, Any] = {k: np.concatenate([f[k] for f in fields]) for k in fields[0]}

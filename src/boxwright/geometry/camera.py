@@ -23,7 +23,8 @@ class Camera:
     image: Path | Array | None = None  # a file, or (height, width, 3) RGB bytes
 
     def __post_init__(self) -> None:
-        lens, image = as_matrix(self.image_from_cam, "image_from_cam", (3, 4), (3, 3)), self.image
+        lens = as_matrix(self.image_from_cam, "image_from_cam", (3, 4), (3, 3))
+        image = self.image
         size = as_array(self.size, "a camera's size")
         require(size.shape == (2,), "a camera's size is its width and height")
         if image is not None:
@@ -58,7 +59,8 @@ class Camera:
     def boxes_from_camera(self, boxes: Array) -> Array:
         """The exact inverse of `boxes_to_camera`."""
         bases = transform_points(np.linalg.inv(self.cam_from_lidar), boxes[:, :3])
-        centres, yaws = bases + boxes[:, 4:5] * [0, 0, 0.5], wrap_angle(self._right - boxes[:, 6])
+        centres = bases + boxes[:, 4:5] * [0, 0, 0.5]
+        yaws = wrap_angle(self._right - boxes[:, 6])
         return np.column_stack([centres, boxes[:, [3, 5, 4]], yaws])
 
     @property
@@ -82,7 +84,8 @@ class Camera:
         """
         ends = transform_points(self.image_from_lidar, ends)
         others = ends[..., ::-1, :]
-        behind, both = ends[..., 2:] < _NEAR, (ends[..., 2:] < _NEAR).all(-2, keepdims=True)
+        behind = ends[..., 2:] < _NEAR
+        both = (ends[..., 2:] < _NEAR).all(-2, keepdims=True)
         span = np.where(behind & ~both, others[..., 2:] - ends[..., 2:], 1)
         ends = ends + behind * (_NEAR - ends[..., 2:]) / span * (others - ends)
         return np.where(both, np.nan, ends[..., :2] / np.maximum(ends[..., 2:], _NEAR))

@@ -63,7 +63,8 @@ def chosen_rows(index: Any, count: int) -> Array:
 
 def rotation_z(angle: float) -> Array:
     """The (3, 3) turn by `angle` radians, counter-clockwise seen from above."""
-    cos, sin = np.cos(angle), np.sin(angle)
+    cos = np.cos(angle)
+    sin = np.sin(angle)
     return np.array([[cos, -sin, 0.0], [sin, cos, 0.0], [0.0, 0.0, 1.0]])
 
 

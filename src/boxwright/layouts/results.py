@@ -98,7 +98,8 @@ def count_unmatched(
 
 def _listed(frames: Sequence[Boxes], classes: tuple[str, ...], side: str) -> Listing:
     """Track ids are kept if every frame with boxes has the column, and it is not blank in all."""
-    parts, filled = [], [boxes for boxes in frames if len(boxes)]
+    parts = []
+    filled = [boxes for boxes in frames if len(boxes)]
     without = sum(boxes.track_ids is None for boxes in filled)
     tracked = bool(filled) and not without
     if without < len(filled):

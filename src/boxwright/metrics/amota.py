@@ -83,7 +83,8 @@ def score_class(truth: Tracks, found: Tracks, distance: float = GATE) -> dict[st
 
     def clear(threshold: float) -> dict[str, float]:
         chosen, switched = associate(truth, found, pairs, threshold)
-        chosen, switches = chosen[chosen >= 0], int(switched.sum())
+        chosen = chosen[chosen >= 0]
+        switches = int(switched.sum())
         hits, misses = len(chosen) - switches, count - len(chosen)
         false = int((found.scores >= threshold).sum()) - len(chosen)
         return {
@@ -110,7 +111,8 @@ def score_class(truth: Tracks, found: Tracks, distance: float = GATE) -> dict[st
 
 def _continuity(ids: Array, chosen: Array) -> dict[str, float]:
     """How much of each labelled track is followed, how late that starts and how it breaks off."""
-    order, sizes = np.argsort(ids, kind="stable"), np.bincount(ids)
+    order = np.argsort(ids, kind="stable")
+    sizes = np.bincount(ids)
     hit, starts = chosen[order] >= 0, sizes.cumsum() - sizes
     places = np.arange(len(ids)) - starts.repeat(sizes)
     hits = np.add.reduceat(hit, starts, dtype=np.int64)

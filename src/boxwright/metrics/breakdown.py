@@ -40,9 +40,11 @@ def break_down(comparison: Comparison, min_score: float | None = None) -> Breakd
         f1 = np.cumsum(partners >= 0) / (np.arange(1, len(boxes) + 1) + wanted.sum())
         min_score = float(boxes.scores[f1.argmax()]) if len(boxes) else 0.0
     partners = partners[: (boxes.scores >= min_score).sum()]
-    hit, rows = partners >= 0, np.arange(len(partners))
+    hit = partners >= 0
+    rows = np.arange(len(partners))
 
-    causes, blamed = np.where(hit, -1, _BACKGROUND), partners.copy()
+    causes = np.where(hit, -1, _BACKGROUND)
+    blamed = partners.copy()
     turns = boxes.geometry[rows[hit], 6] - labels.geometry[partners[hit], 6]
     causes[rows[hit][abs(wrap_angle(turns)) > np.pi / 2]] = _REVERSED
     false = np.append(~hit, False)[pairs.found.clip(max=len(hit))]

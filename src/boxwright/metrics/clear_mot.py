@@ -29,7 +29,9 @@ class Pairs(NamedTuple):
 
 @kernel
 def close_pairs(truth: Tracks, found: Tracks, limit: float) -> Pairs:
-    starts, rows, distances = np.zeros(len(truth.frames) + 1, np.int64), [0][:0], [0.0][:0]
+    starts = np.zeros(len(truth.frames) + 1, np.int64)
+    rows = [0][:0]
+    distances = [0.0][:0]
     firsts = np.searchsorted(found.frames, truth.frames)
     for i in range(len(truth.frames)):
         j = firsts[i]
@@ -52,9 +54,13 @@ def associate(truth: Tracks, found: Tracks, pairs: Pairs, threshold: float) -> t
     while that is near. The others get as many partners as possible, at the least total distance.
     """
     count = len(truth.frames)
-    chosen, switched = np.full(count, -1), np.zeros(count, np.bool_)
-    followed, free = np.full(count, -1), found.scores >= threshold
-    waiting, columns, size = np.empty(count, np.int64), np.full(len(free), -1), 0
+    chosen = np.full(count, -1)
+    switched = np.zeros(count, np.bool_)
+    followed = np.full(count, -1)
+    free = found.scores >= threshold
+    waiting = np.empty(count, np.int64)
+    columns = np.full(len(free), -1)
+    size = 0
     for i in range(count):
         options = 0
         for pair in range(pairs.starts[i], pairs.starts[i + 1]):
@@ -105,10 +111,14 @@ def cheapest_assignment(costs: Array) -> Array:
     Rows join one at a time along a shortest augmenting path. The extra last column is its start.
     """
     rows, width = costs.shape
-    owners, row_prices, prices = np.full(width + 1, -1), np.zeros(rows), np.zeros(width + 1)
+    owners = np.full(width + 1, -1)
+    row_prices = np.zeros(rows)
+    prices = np.zeros(width + 1)
     for row in range(rows):
-        slack, before = np.full(width + 1, np.inf), np.empty(width + 1, np.int64)
-        reached, column = np.zeros(width + 1, np.bool_), width
+        slack = np.full(width + 1, np.inf)
+        before = np.empty(width + 1, np.int64)
+        reached = np.zeros(width + 1, np.bool_)
+        column = width
         owners[width] = row
         while owners[column] >= 0:
             reached[column], owner, step, nearest = True, owners[column], np.inf, 0

@@ -67,7 +67,9 @@ def _near(
 @kernel
 def greedy(pairs: Pairs, costs: Array, predictions: int, labels: int) -> Array:
     """Each prediction's label or -1. In turn, each takes the free one of least finite cost."""
-    partners, taken, least = np.full(predictions, -1), np.zeros(labels, np.bool_), np.inf
+    partners = np.full(predictions, -1)
+    taken = np.zeros(labels, np.bool_)
+    least = np.inf
     for k, row in enumerate(pairs.found):
         if costs[k] < least and not taken[pairs.truth[k]]:
             partners[row], least = pairs.truth[k], costs[k]

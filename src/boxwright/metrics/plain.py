@@ -109,7 +109,8 @@ def evaluate_tracks(comparison: Comparison, scenes: Array) -> TrackingScores:
         sides.append(
             (Tracks(frames, ids, boxes.geometry[:, :2].astype(float), means), boxes.labels)
         )
-    labels, figures = comparison.truth.boxes, {}
+    labels = comparison.truth.boxes
+    figures = {}
     for k, name in enumerate(labels.classes):
         if name in comparison.scored and (labels.labels == k).any():
             gate = max(2.0, np.median(tolerances(labels.geometry[labels.labels == k])))

@@ -110,7 +110,8 @@ def norm_as_affine(
     count, sums = moments
     if is_synced("moments"):
         total = global_sum(torch.cat([sums.ravel(), count.to(sums.dtype).reshape(1)]), "moments")
-        count, sums = total[-1], total[:-1].view(sums.shape)
+        count = total[-1]
+        sums = total[:-1].view(sums.shape)
     count = count.detach()
     scale, shift, mean, variance = norms.standardising(
         sums, count, norm.weight, norm.bias, norm.eps

@@ -33,7 +33,8 @@ class SparseBranches(nn.Module):
     ) -> None:
         super().__init__()
         self.gain = gain
-        hidden, outputs = groups * len(widths) * channels, sum(widths)
+        hidden = groups * len(widths) * channels
+        outputs = sum(widths)
         deviation = (2 / (9 * channels)) ** 0.5  # Kaiming's
         # Kernels are stored as (output, tap, input), with the nine taps in reading order.
         self.hidden = nn.Parameter(torch.randn(hidden, 9, channels) * deviation)
@@ -82,7 +83,8 @@ class SparseBranches(nn.Module):
 
     def _moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Count, sum and sum of squares of the first convolution's output over the whole map."""
-        (frames, channels, rows, columns), weight = features.shape, self.hidden.flatten(1)
+        frames, channels, rows, columns = features.shape
+        weight = self.hidden.flatten(1)
         # Taken over the map and the ring of cells just outside it, every tap meets every cell.
         sums, lags = _Autocorrelation.apply(features)
         pairs = lags.flatten(2).index_select(2, self.lag).view(channels, channels, 9, 9)

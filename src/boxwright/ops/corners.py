@@ -39,7 +39,8 @@ class _CornerErrors(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (out,), (heading, size, position) = ctx.saved_tensors, upstream.unbind(-1)
+        (out,) = ctx.saved_tensors
+        heading, size, position = upstream.unbind(-1)
         by_codes = out[..., 3:11] * torch.stack([position] * 3 + [size] * 3 + [heading] * 2, -1)
         by_codes[..., 4].addcmul_(out[..., 11], position)
         return by_codes, *[None] * 6

@@ -11,7 +11,8 @@ def first_in_cell(cells: Tensor, cell_count: int, most: int) -> tuple[Tensor, Te
     Each round finds every cell's next point. Unlike a sort, that can be exported at any N.
     """
     count = cells.shape[0]
-    order, places = torch.arange(count, device=cells.device), cells.long().clamp(min=0)
+    order = torch.arange(count, device=cells.device)
+    places = cells.long().clamp(min=0)
     last = torch.where(cells >= 0, -1, count)
     for _ in range(most):
         waiting = torch.where((order > last) & (cells >= 0), order, count)

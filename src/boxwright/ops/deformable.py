@@ -65,7 +65,8 @@ class _Deform(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, ...]:
-        (x, offsets, gates, matrix), upstream = ctx.saved_tensors, upstream.contiguous()
+        x, offsets, gates, matrix = ctx.saved_tensors
+        upstream = upstream.contiguous()
         by_x, by_matrix = (torch.zeros_like(t, dtype=gates.dtype) for t in (x, matrix))
         by_offsets, by_gates = torch.empty_like(offsets), torch.empty_like(gates)
         for part, columns in _columns(x, offsets, gates):

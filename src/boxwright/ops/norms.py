@@ -112,7 +112,8 @@ class _Moments(torch.autograd.Function):
         if not dispatch.uses_triton(x):
             out = torch.addcmul(shift.to(x.dtype), x, scale.to(x.dtype))
             return out if by_x is None else out.add_(by_x), None
-        out, skip = _like(x), None if by_x is None else _rows(by_x)
+        out = _like(x)
+        skip = None if by_x is None else _rows(by_x)
         run("scale_rows", _rows(x), scale, shift.contiguous(), skip, count, False, _rows(out))
         return out, None
 
@@ -160,7 +161,8 @@ class _Scaled(torch.autograd.Function):
         count: Tensor | None,
         relu: bool,
     ) -> Tensor:
-        out, ctx.skips = _like(x), skip is not None
+        out = _like(x)
+        ctx.skips = skip is not None
         skip = None if skip is None else _rows(skip)
         run("scale_rows", _rows(x), scale, shift, skip, count, relu, _rows(out))
         ctx.save_for_backward(x, scale, count, out if relu else None)
@@ -170,7 +172,8 @@ class _Scaled(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         x, scale, count, out = ctx.saved_tensors
-        by_x, by_skip = _like(x), _like(x) if ctx.skips else None
+        by_x = _like(x)
+        by_skip = _like(x) if ctx.skips else None
         sums = _partial_sums(_rows(x))
         maps = [None if t is None else _rows(t) for t in (upstream, x, out, by_x, by_skip)]
         run("scale_rows_gradient", *maps[:3], scale, count, *maps[3:], sums)

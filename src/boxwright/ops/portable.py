@@ -56,7 +56,8 @@ def group_points(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     cells = (places[1].long() * columns + places[0].long()).view(frames, -1)
     cells = cells + torch.arange(frames)[:, None] * (rows * columns)
     from_centre = (fields[:3] - (low + (places + 0.5) * size)) * real
-    terms, index = torch.cat([from_centre, real]), cells.view(1, -1).expand(4, -1)
+    terms = torch.cat([from_centre, real])
+    index = cells.view(1, -1).expand(4, -1)
     sums = terms.new_zeros(4, frames * rows * columns).scatter_add(1, index, terms).gather(1, index)
     from_mean = (from_centre - sums[:3] / sums[3:].clamp(min=1)) * real
     features = torch.cat([fields, from_mean, from_centre, real]).T.unflatten(0, (frames, -1))
@@ -65,10 +66,8 @@ def group_points(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
 
 def pool_max(values: Tensor, cells: Tensor, cell_count: int) -> Tensor:
     """Padding must have the value 0, as a point layer gives it."""
-    index, maxima = (
-        cells.clamp(min=0).expand_as(values.T),
-        values.new_zeros(values.shape[1], cell_count),
-    )
+    index = cells.clamp(min=0).expand_as(values.T)
+    maxima = values.new_zeros(values.shape[1], cell_count)
     return maxima.scatter_reduce(1, index, values.T, "amax").T
 
 
@@ -90,7 +89,8 @@ def suppress(
     """Marks each pair in which an earlier box clashes with a later one, and then finds the one
     set of boxes in which a box is kept exactly if no kept box marks it.
     """
-    (groups, count), order = valid.shape, torch.arange(valid.shape[1])
+    groups, count = valid.shape
+    order = torch.arange(valid.shape[1])
     if fixed_shapes:
         kept = _survivors(boxes, valid, limits, circle, _every_pair)
     else:  # most candidates score too low in every group
@@ -107,13 +107,15 @@ def _survivors(
 ) -> Tensor:
     x, y, _, length, width, _, yaw = boxes[..., :7].unbind(2)
     flat = formulas.make_box(x, y, 0 * x, (length, width, torch.ones_like(x)), yaw)
-    order, limits = torch.ones_like(x).cumsum(1), limits[:, None, None]
+    order = torch.ones_like(x).cumsum(1)
+    limits = limits[:, None, None]
     earlier = torch.where(valid, order, torch.inf)[:, :, None] < order[:, None]
     if circle:
         marks = (formulas.within(*_crossed(flat), limits) & earlier).float()
     else:
         marks = clashes(flat, earlier, limits)
-    name, start = "::".join(SURVIVORS), valid.float()[:, None]
+    name = "::".join(SURVIVORS)
+    start = valid.float()[:, None]
     kept = torch.onnx.ops.symbolic(
         name, (marks, start), dtype=x.dtype, shape=start.shape, version=1
     )
@@ -132,7 +134,8 @@ def _near_pairs(flat: Sequence[Tensor], earlier: Tensor, limits: Tensor) -> Tens
     count, reach = earlier.shape[1], (flat[3] * flat[3] + flat[4] * flat[4]).sqrt() / 2
     near = formulas.within(*_crossed(flat), reach[:, :, None] + reach[:, None]) & earlier
     pairs = near.ravel().nonzero()[:, 0]
-    table, rows = torch.stack(list(flat)).flatten(1), pairs // count
+    table = torch.stack(list(flat)).flatten(1)
+    rows = pairs // count
     group = rows // count
     sides = (table.index_select(1, k).unbind() for k in (rows, pairs + (group - rows) * count))
     clashes = formulas.iou(*sides) > limits.ravel().index_select(0, group)
@@ -163,7 +166,8 @@ def aggregate(maps: Any, uv: Tensor, weights: Tensor) -> Tensor:
 
 def deform_conv(x: Tensor, offsets: Tensor, gates: Tensor, weight: Tensor) -> Tensor:
     frames, channels, rows, columns = x.shape
-    taps, (down, right) = torch.arange(9)[:, None, None], offsets.unflatten(1, (9, 2)).unbind(2)
+    taps = torch.arange(9)[:, None, None]
+    down, right = offsets.unflatten(1, (9, 2)).unbind(2)
     across = (right + (taps % 3 - 0.5) + torch.arange(columns)) * (2 / columns) - 1
     along = (down + (taps // 3 - 0.5) + torch.arange(rows)[:, None]) * (2 / rows) - 1
     grid = torch.stack([across, along], -1).flatten(1, 2)

@@ -88,6 +88,7 @@ def read_record(output: Path) -> Record:
 def recorded(path: Path) -> list[Entry]:
     """What is still as it was written, of a file or a folder that is about to be read."""
     output = path.resolve()
-    record, folder = read_record(output), output if output.is_dir() else output.parent
+    record = read_record(output)
+    folder = output if output.is_dir() else output.parent
     require(record.whole, f"{path}: was being replaced when its command was killed; run that again")
     return [entry for entry in (own.intact(folder) for own in record.entries) if entry.files]

@@ -42,7 +42,9 @@ class Output:
         Without `force`, nothing is written in a dataset's own folders. Even with it, no file of the
         `dataset`'s is replaced.
         """
-        self.path, self.origin, self._target = path, origin, path.resolve()
+        self.path = path
+        self.origin = origin
+        self._target = path.resolve()
         self._is_file, self._force = names is None, force
         self.names = [self._target.name] if names is None else list(names)
         self._folder = self._target.parent if names is None else self._target
@@ -142,7 +144,8 @@ class Output:
 
     def _commit(self, scratch: Path) -> None:
         """All is on disk before anything moves, and an error or Ctrl+C moves it all back."""
-        (fitting, others), record = self._earlier(), record_path(self._target)
+        fitting, others = self._earlier()
+        record = record_path(self._target)
         new = Entry(self.origin, {name: checksum(scratch / "new" / name) for name in self.names})
         kept = [
             Entry(entry.origin, {n: sum for n, sum in entry.files.items() if n not in new.files})

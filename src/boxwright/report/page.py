@@ -60,7 +60,8 @@ def report_page(dataset: Dataset, results: Results | None, trained_on: int = 0) 
 
 def _scored(page: dict[str, Any], results: Results) -> dict[int, Any]:
     """Fills in the scores, and returns the worst frames with their errors."""
-    scores, errors = results.scores(), break_down(results.comparison)
+    scores = results.scores()
+    errors = break_down(results.comparison)
     free = (
         scores[0]
         if isinstance(scores[0], plain.PlainScores)
@@ -77,7 +78,8 @@ def _scored(page: dict[str, Any], results: Results) -> dict[int, Any]:
 
 
 def _frame(dataset: Dataset, index: int, found: Boxes | None, min_score: float) -> dict[str, Any]:
-    frame, figure = dataset[index], Figure(figsize=(7, 7), layout="constrained")
+    frame = dataset[index]
+    figure = Figure(figsize=(7, 7), layout="constrained")
     found = None if found is None else found[np.asarray(found.scores) >= min_score]
     top_view(figure.add_subplot(), shown_points(dataset, index), frame.boxes, found)
     width = 1000 if len(frame.cameras) == 1 else 500
@@ -87,7 +89,8 @@ def _frame(dataset: Dataset, index: int, found: Boxes | None, min_score: float) 
 
 
 def _embedded(picture: Figure | Image.Image) -> str:
-    content, kind = io.BytesIO(), "png" if isinstance(picture, Figure) else "jpeg"
+    content = io.BytesIO()
+    kind = "png" if isinstance(picture, Figure) else "jpeg"
     if isinstance(picture, Figure):
         picture.savefig(content, format=kind, dpi=100)
     else:

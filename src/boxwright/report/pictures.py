@@ -63,7 +63,8 @@ def camera_picture(
     if camera.image is None or (isinstance(camera.image, Path) and not camera.image.is_file()):
         return None
     scale = 2 * width / camera.size[0]  # drawn at twice the size, for smooth lines
-    size, zoom = (2 * width, max(round(scale * camera.size[1]), 2)), np.diag([scale, scale, 1])
+    size = (2 * width, max(round(scale * camera.size[1]), 2))
+    zoom = np.diag([scale, scale, 1])
     picture = Image.fromarray(warped(camera, "a camera", zoom, size))
     pen = ImageDraw.Draw(picture)
     for boxes, colour, thickness in (labels, LABEL, 4), (found, FOUND, 2):
@@ -108,7 +109,8 @@ def save_top_views(
 
 def save_camera_views(path: Path, frame: Frame, found: Boxes, min_score: float) -> None:
     """The frame's images with its labels and the boxes found."""
-    columns, found = min(len(frame.cameras), 3), found[np.asarray(found.scores) >= min_score]
+    columns = min(len(frame.cameras), 3)
+    found = found[np.asarray(found.scores) >= min_score]
     rows, (width, height) = (
         -(-len(frame.cameras) // columns),
         next(iter(frame.cameras.values())).size,

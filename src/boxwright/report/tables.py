@@ -6,7 +6,8 @@ from boxwright.metrics.scores import Table
 
 
 def breakdown_tables(errors: Breakdown) -> list[Table]:
-    heads, rows = ["labels", "miss rate", *CAUSES], {}
+    heads = ["labels", "miss rate", *CAUSES]
+    rows = {}
     for kind, named in errors.tables.items():
         for name, figures in named.items():
             rows[name if kind == "all" else f"{kind}: {name}"] = [figures[head] for head in heads]

@@ -23,7 +23,9 @@ _MOST_TEXTS = 100
 
 class Viewer:
     def __init__(self, dataset: Dataset, results: Results | None, port: int) -> None:
-        self.dataset, self.results, self._lock = dataset, results, Lock()
+        self.dataset = dataset
+        self.results = results
+        self._lock = Lock()
         self.server = _private_server(port)
         self.address = f"http://127.0.0.1:{self.server.get_port()}"
         self._frame = lru_cache(2 * _TRAIL)(dataset.__getitem__)
@@ -69,11 +71,9 @@ class Viewer:
                 self.status.value = str(error)
 
     def _draw(self, index: int) -> str:
-        frame, scene, on = (
-            self._frame(index),
-            self.server.scene,
-            {k: v.value for k, v in self.layers.items()},
-        )
+        frame = self._frame(index)
+        scene = self.server.scene
+        on = {k: v.value for k, v in self.layers.items()}
         found = self._found(index)
         if on["Points"] and len(points := shown_points(self.dataset, index)):
             low, high = np.quantile(points[:, 2], [0.02, 0.98])
@@ -112,14 +112,17 @@ class Viewer:
         return None if boxes is None else boxes[boxes.scores >= self.threshold.value]
 
     def _lines(self, name: str, segments: Any, colour: str) -> None:
-        rgb, style = tuple(bytes.fromhex(colour[1:])), {"thickness": 2, "thickness_units": "screen"}
+        rgb = tuple(bytes.fromhex(colour[1:]))
+        style = {"thickness": 2, "thickness_units": "screen"}
         if np.size(segments):
             ends = np.reshape(segments, (-1, 2, 3))
             self._drawn.append(self.server.scene.add_line_segments(name, ends, rgb, **style))
 
     def _trails(self, index: int, predicted: bool) -> list[Any]:
         """Where each of this frame's objects was in the frames before it, as line segments."""
-        now, segments, later = self._frame(index), [], dict[int, Any]()
+        now = self._frame(index)
+        segments = []
+        later = dict[int, Any]()
         for earlier in range(index, max(index - _TRAIL, -1), -1):
             frame = self._frame(earlier)
             boxes = self._found(earlier) if predicted else frame.boxes
@@ -136,7 +139,8 @@ class Viewer:
     def _cameras(self, frame: Frame, labels: Boxes | None, found: Boxes | None) -> None:
         for k, (name, camera) in enumerate(frame.cameras.items()):
             if picture := camera_picture(camera, labels, found, 640):
-                pose, (width, height) = np.linalg.inv(camera.cam_from_lidar), camera.size
+                pose = np.linalg.inv(camera.cam_from_lidar)
+                width, height = camera.size
                 pixels = np.asarray(picture)
                 self._drawn += [
                     self.server.gui.add_image(pixels, label=name, format="jpeg"),

@@ -121,7 +121,8 @@ class Tracker:
             *(self._tracks, self._gates, elapsed, self._max_age, self._next_id),
             *(geometry, velocities, kinds[rows], scores, np.argsort(-scores, kind="stable")),
         )
-        self._time, self._next_id = timestamp, max(self._next_id, int(ids.max(initial=0)) + 1)
+        self._time = timestamp
+        self._next_id = max(self._next_id, int(ids.max(initial=0)) + 1)
         if world_from_lidar is not None:
             velocities = velocities @ world_from_lidar[:2, :2]
         return replace(boxes, track_ids=ids, velocities=velocities)
@@ -178,7 +179,8 @@ def _step(
     by_kind = np.argsort(old[:, _KIND], kind="mergesort")
     starts = np.searchsorted(old[by_kind, _KIND], np.arange(len(gates) + 1))
     old, free = old[by_kind], np.ones(len(old), np.bool_)
-    new, ids = np.zeros((len(boxes) + len(old), old.shape[1])), np.empty(len(boxes), np.int64)
+    new = np.zeros((len(boxes) + len(old), old.shape[1]))
+    ids = np.empty(len(boxes), np.int64)
     for count, i in enumerate(order):
         gate, x, y = gates[kinds[i]], boxes[i, 0], boxes[i, 1]
         vx, vy = velocities[i, 0], velocities[i, 1]
@@ -187,7 +189,9 @@ def _step(
         if measured:
             best = _nearest(old, free, among, x - vx * elapsed, y - vy * elapsed, gate[0])
         else:
-            best, vx, vy = _likeliest(old, free, among, boxes[i], gate, elapsed), 0.0, 0.0
+            best = _likeliest(old, free, among, boxes[i], gate, elapsed)
+            vx = 0.0
+            vy = 0.0
         if best >= 0 and not measured:
             track = old[best]
             gain = (_GAIN if track[_MOTION_KNOWN] else 1) / (track[_UNSEEN_FOR] + elapsed)
@@ -244,7 +248,8 @@ def _likeliest(
             continue
         distance = inside = np.sqrt(x * x + y * y) / radius
         if not (tracks[k, _MOTION_KNOWN] or tracks[k, _MISSES]):
-            cos, sin = np.cos(box[6]), np.sin(box[6])
+            cos = np.cos(box[6])
+            sin = np.sin(box[6])
             inside = np.hypot((x * cos + y * sin) / reach, (y * cos - x * sin) / radius)
         cost = distance - _TRUST * tracks[k, _SCORE]
         if inside <= 1 and cost < least:

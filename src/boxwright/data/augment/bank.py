@@ -44,7 +44,8 @@ def _collect(dataset: Dataset, classes: Sequence[str], config: DataConfig) -> Ch
     def objects(index: int) -> dict[str, Array]:
         frame = dataset[index]
         assert frame.boxes is not None
-        points, boxes = config.points(frame, fields), config.labels(frame.boxes, classes)
+        points = config.points(frame, fields)
+        boxes = config.labels(frame.boxes, classes)
         inside = points_inside(points, boxes.geometry)
         enough = inside.counts >= _MIN_POINTS
         boxes = boxes[enough]

@@ -25,7 +25,8 @@ def schedule(scenes: Array, slots: int, steps: int, config: ClipsConfig, seed: i
     clips = [
         c for whole in wholes for c in np.array_split(whole, min(config.per_scene, len(whole)))
     ]
-    rng, plan = np.random.default_rng([seed, 4]), np.empty((steps, slots, 2), np.int32)
+    rng = np.random.default_rng([seed, 4])
+    plan = np.empty((steps, slots, 2), np.int32)
     stream = (clips[k] for _ in count() for k in rng.permutation(len(clips)))
     free = [(0, slot) for slot in range(slots)]
     for number, clip in enumerate(stream):

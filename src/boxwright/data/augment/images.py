@@ -45,7 +45,8 @@ class Framing(NamedTuple):
     roll: float = 0.0
 
     def varied(self, config: ImagesConfig, rng: np.random.Generator) -> "Framing":
-        zoom, mirror = rng.uniform(*config.zoom), rng.random() < config.mirror
+        zoom = rng.uniform(*config.zoom)
+        mirror = rng.random() < config.mirror
         roll = rng.uniform(-config.roll, config.roll)
         return self._replace(zoom=zoom, column=rng.random(), mirror=mirror, roll=roll)
 
@@ -55,11 +56,14 @@ class Framing(NamedTuple):
 
     def view_from_image(self, camera: Camera) -> Array:
         """(3, 3), between coordinates in which a pixel's centre is whole, as in calibrations."""
-        (width, height), scale = self.size, self.scale(camera)
+        width, height = self.size
+        scale = self.scale(camera)
         left = self.column * (scale * camera.size[0] - width)
         top = scale * camera.size[1] * (1 - self.crop_bottom) - height
         centred = [[scale, 0, -left - width / 2], [0, scale, -top - height / 2], [0, 0, 1]]
-        cos, sin, sign = np.cos(self.roll), np.sin(self.roll), -1 if self.mirror else 1
+        cos = np.cos(self.roll)
+        sin = np.sin(self.roll)
+        sign = -1 if self.mirror else 1
         turn = np.array([[sign * cos, sin, width / 2], [-sign * sin, cos, height / 2], [0, 0, 1]])
         return np.linalg.inv(EDGES_FROM_CENTRES) @ turn @ centred @ EDGES_FROM_CENTRES
 
@@ -85,7 +89,8 @@ def require_image(camera: Camera, name: str) -> None:
 def _read(camera: Camera, name: str, scale: float, bicubic: bool) -> tuple[Array, float]:
     """The image, shrunk to about `scale` of its size or more, and the factor that did it."""
     require_image(camera, name)
-    source, given = camera.image, isinstance(camera.image, np.ndarray)
+    source = camera.image
+    given = isinstance(camera.image, np.ndarray)
     if isinstance(source, np.ndarray):
         require(source.dtype == np.uint8, f"{name}: the image must be uint8, not {source.dtype}")
     with Image.fromarray(source) if given else opened_image(source) as image:  # type: ignore[arg-type]
@@ -105,7 +110,8 @@ def _read(camera: Camera, name: str, scale: float, bicubic: bool) -> tuple[Array
 
 @kernel
 def _warp(pixels: Array, source_from_view: Array, width: int, height: int) -> Array:
-    out, m = np.zeros((height, width, 3), np.uint8), source_from_view
+    out = np.zeros((height, width, 3), np.uint8)
+    m = source_from_view
     rows, columns = pixels.shape[:2]
     for v in range(height):
         x, y = m[0, 1] * (v + 0.5) + m[0, 2] - 0.5, m[1, 1] * (v + 0.5) + m[1, 2] - 0.5
@@ -114,7 +120,10 @@ def _warp(pixels: Array, source_from_view: Array, width: int, height: int) -> Ar
             if -0.5 <= sx <= columns - 0.5 and -0.5 <= sy <= rows - 0.5:
                 # In 256ths of a pixel.
                 fx, fy = np.uint32(max(sx, 0.0) * 256 + 0.5), np.uint32(max(sy, 0.0) * 256 + 0.5)
-                left, top, a, b = np.uint32(fx >> 8), np.uint32(fy >> 8), fx & 255, fy & 255
+                left = np.uint32(fx >> 8)
+                top = np.uint32(fy >> 8)
+                a = fx & 255
+                b = fy & 255
                 right, bottom = (
                     np.uint32(min(left + 1, columns - 1)),
                     np.uint32(min(top + 1, rows - 1)),
@@ -141,7 +150,8 @@ def random_grid(
     config: ImagesConfig, size: tuple[int, int], rng: np.random.Generator
 ) -> list[Array]:
     """Marks for the columns and the rows. The pixels marked in both, a quarter, are blanked."""
-    period, used = rng.integers(2, size[1]), rng.random() < config.grid_mask
+    period = rng.integers(2, size[1])
+    used = rng.random() < config.grid_mask
     return [((np.arange(n) + rng.integers(period)) % period < period // 2) & used for n in size]
 
 

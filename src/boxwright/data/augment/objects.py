@@ -36,7 +36,8 @@ def vary_objects(
     """
     if config == ObjectsConfig() or not boxes:
         return points, boxes
-    before, count = boxes.geometry, len(boxes)
+    before = boxes.geometry
+    count = len(boxes)
     after = before.copy()
     after[:, 3:6] *= 1 + config.scale * rng.uniform(-1, 1, (count, 3))
     after[:, 2] += (after[:, 5] - before[:, 5]) / 2
@@ -77,10 +78,14 @@ def _carry(
     intensity: int,
 ) -> tuple[Array, Array]:
     """The points moved with their boxes, and each point's box or -1."""
-    out, owners = points.copy(), np.full(len(points), -1, np.int32)
+    out = points.copy()
+    owners = np.full(len(points), -1, np.int32)
     for k in range(len(before)):
         old, new = before[k], after[k]
-        cos, sin, new_cos, new_sin = np.cos(old[6]), np.sin(old[6]), np.cos(new[6]), np.sin(new[6])
+        cos = np.cos(old[6])
+        sin = np.sin(old[6])
+        new_cos = np.cos(new[6])
+        new_sin = np.sin(new[6])
         for i in rows[starts[k] : starts[k + 1]]:
             x, y = points[i, 0] - old[0], points[i, 1] - old[1]
             along, across = (

@@ -33,7 +33,8 @@ class AugmentConfig(Settings, frozen=True):
 
 def random_move(config: AugmentConfig, rng: np.random.Generator) -> Array:
     """A (4, 4) similarity: a mirror, a turn about z, a scale and a shift."""
-    signs, move = np.where(rng.random(3) < (config.mirror_x, config.mirror_y, 0), -1, 1), np.eye(4)
+    signs = np.where(rng.random(3) < (config.mirror_x, config.mirror_y, 0), -1, 1)
+    move = np.eye(4)
     scale = rng.uniform(*config.scale)
     move[:3, :3] = scale * rotation_z(rng.uniform(-config.rotation, config.rotation)) * signs
     move[:3, 3] = rng.normal(0, config.translation)
@@ -42,7 +43,8 @@ def random_move(config: AugmentConfig, rng: np.random.Generator) -> Array:
 
 def move_boxes(boxes: Boxes, move: Array) -> Boxes:
     """The boxes and their velocities under a `random_move`."""
-    geometry, flat = _move(boxes.geometry, move), move[:2, :2]
+    geometry = _move(boxes.geometry, move)
+    flat = move[:2, :2]
     geometry[:, 3:6] *= move[2, 2]
     x, y = flat @ [np.cos(geometry[:, 6]), np.sin(geometry[:, 6])]
     geometry[:, 6] = np.arctan2(y, x)

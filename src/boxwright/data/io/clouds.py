@@ -156,7 +156,8 @@ def _ply(path: Path, _: Sequence[str]) -> Fields:
     """Only the vertices are read: mesh libraries fail on the empty faces that PCL writes."""
     head, end, body = path.read_bytes().partition(b"end_header")
     require(head.startswith(b"ply") and end, f"{path}: has no PLY header")
-    form, elements = "", list[tuple[str, int, list[list[str]]]]()
+    form = ""
+    elements = list[tuple[str, int, list[list[str]]]]()
     for word, *rest in filter(None, map(str.split, head.decode("latin-1").splitlines())):
         if word == "format":
             form = rest[0]

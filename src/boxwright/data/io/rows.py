@@ -80,7 +80,9 @@ def _track_ids(path: Path, names: Sequence[str], tracks: Sequence[str]) -> Array
     """An id that is not a whole number stands for one that is made from its text. A box with no id,
     or with that of an earlier box of its class, is a track of its own, from `UNTRACKED` up.
     """
-    ids, seen, repeated = [], set(), 0
+    ids = []
+    seen = set()
+    repeated = 0
     for place, (name, text) in enumerate(zip(names, map(plain_number, tracks), strict=True)):
         is_blank = text.casefold() in _NO_ID
         is_repeated = not is_blank and (name, text) in seen

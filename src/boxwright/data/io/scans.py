@@ -99,7 +99,8 @@ class ScanFormat:
 
     def read(self, path: Path, fields: Sequence[str] = ()) -> Array:
         """(N, len(fields)) float32, all finite. A scan that has no ages is all of age 0."""
-        fields, points = tuple(fields or self.fields), None
+        fields = tuple(fields or self.fields)
+        points = None
         if is_bin(path) and fields == self.stored and len(fields) == len(self.columns):
             points = clouds.read_bin(path, self.columns)  # as it is, with no copy
         named = self.named(path) if points is None else dict(zip(fields, points.T, strict=True))
@@ -206,7 +207,8 @@ def require_seconds(ages: Array, source: object) -> None:
 
 def require_columns(path: Path, columns: Sequence[str], is_declared: bool) -> None:
     """A declaration may hold several of the rows that the values show, as a second xyz does."""
-    count, stated = _count_in(path) or len(columns), len(columns)
+    count = _count_in(path) or len(columns)
+    stated = len(columns)
     agrees = count == stated or (is_declared and stated % count == 0)
     require(agrees, f"{path}: does not hold {clouds.rows_of(columns)}: its values show {count}")
 
@@ -231,7 +233,8 @@ class Scans:
 
     @cached_property
     def format(self) -> ScanFormat:
-        sample, declared = self._sample(), self._description.columns
+        sample = self._sample()
+        declared = self._description.columns
         headerless = [path for path in sample if is_bin(path)]
         columns = declared or (self._counted(headerless) if headerless else tuple(self._usual))
         form = ScanFormat(columns, bool(declared), declared_scale=self._description.intensity_scale)
@@ -262,7 +265,9 @@ class Scans:
 
     def _sample(self) -> list[Path]:
         """A few that are there and not empty, evenly spread."""
-        paths, sample, size = self._paths(), list[Path](), 0
+        paths = self._paths()
+        sample = list[Path]()
+        size = 0
         for part in np.array_split(np.arange(len(paths)), _SAMPLED_SCANS):
             tried = (paths[k] for k in part[:: len(part) // 16 + 1])
             path = next((p for p in tried if p.is_file() and p.stat().st_size), None)
@@ -272,7 +277,8 @@ class Scans:
         return sample or [path for path in paths[:1] if path.is_file()]
 
     def _counted(self, paths: Sequence[Path]) -> tuple[str, ...]:
-        counts, errors = Counter[int | None](), []
+        counts = Counter[int | None]()
+        errors = []
         for path in paths:
             try:
                 counts[_count_in(path)] += 1

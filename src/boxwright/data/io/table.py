@@ -45,9 +45,12 @@ def read_table(
 
     `declared` names the columns of a file that has no header.
     """
-    table, line, unused = Table([], {}, {}), 0, set[str]()
+    table = Table([], {}, {})
+    line = 0
+    unused = set[str]()
     try:
-        header, rows = list(declared), list[tuple[int, list[str]]]()
+        header = list(declared)
+        rows = list[tuple[int, list[str]]]()
         doubted = 0
         lines = list(_lines(path, most))
         least = len(columns.required)
@@ -129,7 +132,8 @@ def _is_indexed(rows: list[list[str]], names: Sequence[str], columns: Columns) -
     """Whether a first column, which has no name, counts the rows."""
     if not (rows and names and all(len(row) > len(names) and row[0].isdecimal() for row in rows)):
         return False
-    place, firsts = names.index(columns.texts[0]), [int(row[0]) for row in rows]
+    place = names.index(columns.texts[0])
+    firsts = [int(row[0]) for row in rows]
     in_turn = firsts in (list(range(start, start + len(rows))) for start in (0, 1))
     only_whole = len(rows) > 2 and not any(row[1].lstrip("-").isdecimal() for row in rows)
     # A number must stand where the name would, and the name one further on.
@@ -139,7 +143,8 @@ def _is_indexed(rows: list[list[str]], names: Sequence[str], columns: Columns) -
 
 def _without_further(fields: list[str], columns: Columns, spaced: bool) -> list[str]:
     """Without columns past the usual ones. After a space, a whole number could end a name."""
-    count, place = len(columns.usual), columns.usual.index(columns.texts[0])
+    count = len(columns.usual)
+    place = columns.usual.index(columns.texts[0])
     if len(fields) <= count or _is_number(fields[place]):
         return fields
     if not spaced:
@@ -208,7 +213,8 @@ def _aligned(
     fields: list[str], header: Sequence[str] | None, columns: Columns, spaced: bool
 ) -> dict[str, str]:
     names = header or columns.usual
-    surplus, place = len(fields) - len(names), names.index(columns.texts[0])
+    surplus = len(fields) - len(names)
+    place = names.index(columns.texts[0])
     words = fields[place : place + surplus + 1]
     if spaced and surplus > 0 and not (_is_number(words[0]) or _is_number(words[-1])):
         fields = [*fields[:place], " ".join(words), *fields[place + surplus + 1 :]]

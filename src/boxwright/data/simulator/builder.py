@@ -97,7 +97,8 @@ class Builder:
     def park(self, side: int, kerb: float, pavement: float, shares: dict[str, float]) -> None:
         rng = self.rng
         in_bays = pavement > 6 and rng.random() < 0.5
-        along, gap = self.span[0] + rng.uniform(2, 10), rng.uniform(3, 18)
+        along = self.span[0] + rng.uniform(2, 10)
+        gap = rng.uniform(3, 18)
         while along < self.span[1]:
             across = side * (kerb + 3 if in_bays else kerb - 1.1) + rng.normal(0, 0.1)
             yaw = np.pi * (rng.integers(2) + in_bays / 2) + rng.normal(0, 0.05)

@@ -21,14 +21,16 @@ _TILE = 4.0  # metres
 def render(street: Street, camera: Camera, ground_shift: Array, rng: np.random.Generator) -> Array:
     """(height, width, 3) bytes. `ground_shift` is the street's origin on the ground's pattern."""
     eye = -np.linalg.solve(camera.image_from_lidar[:, :3], camera.image_from_lidar[:, 3])
-    boxes, ground = street.boxes - np.pad(eye, (0, 4)), street.ground.copy()
+    boxes = street.boxes - np.pad(eye, (0, 4))
+    ground = street.ground.copy()
     ground[2] += ground[:2] @ eye[:2] - eye[2]
     rays = _rays(camera.image_from_cam.tobytes(), camera.size) @ camera.cam_from_lidar[:3, :3]
     outlines = np.ceil(camera.outlines(corners(street.boxes)))
     views = outlines.clip(0, np.tile(camera.size, 2)).astype(np.int64)
     hits = cast(rays, ground, street.parts, boxes, views, np.empty(0))
     paints = np.array([(*thing.colour, thing.has_ends) for thing in street.things])
-    light, grain = rng.uniform(0.85, 1.1), rng.integers(0, 7, len(hits.ranges), np.uint8)
+    light = rng.uniform(0.85, 1.1)
+    grain = rng.integers(0, 7, len(hits.ranges), np.uint8)
     return _shade(
         rays, hits, street.parts, boxes, views, paints, ground_shift + eye[:2], light, grain
     )
@@ -55,8 +57,10 @@ def _shade(
     grain: Array,
 ) -> Array:
     width, height, _ = rays.shape
-    shadowed, image = _shadows(rays, hits, boxes, views), np.empty((height, width, 3), np.uint8)
-    cosines, sines = np.cos(boxes[:, 6]), np.sin(boxes[:, 6])
+    shadowed = _shadows(rays, hits, boxes, views)
+    image = np.empty((height, width, 3), np.uint8)
+    cosines = np.cos(boxes[:, 6])
+    sines = np.sin(boxes[:, 6])
     for u in range(width):
         for v in range(height):
             i = u * height + v
@@ -86,9 +90,11 @@ def _shade(
 @kernel
 def _shadows(rays: Array, hits: Hits, boxes: Array, views: Array) -> Array:
     """Whether each ray ends on the ground under a box."""
-    height, shadowed = rays.shape[1], np.zeros(len(hits.ranges), np.bool_)
+    height = rays.shape[1]
+    shadowed = np.zeros(len(hits.ranges), np.bool_)
     for k, (x, y, _, length, width, _, yaw) in enumerate(boxes):
-        cos, sin = np.cos(yaw), np.sin(yaw)
+        cos = np.cos(yaw)
+        sin = np.sin(yaw)
         for u in range(views[k, 0], views[k, 2]):
             for v in range(views[k, 1], views[k, 3]):
                 if hits.parts[u * height + v] < 0:

@@ -37,7 +37,8 @@ class Drive:
                 _fill_lane(builder, side, lane, self._ego[3:] if own else motion, seconds)
         for side, count in lanes.items():
             _fill_side(builder, side, kerb=count * _LANE + 3.6, pavement=rng.uniform(3, 12))
-        self.things, self._parts = builder.things, Parts.of(builder.things)
+        self.things = builder.things
+        self._parts = Parts.of(builder.things)
         self._courses, self._sizes = np.array(builder.courses), np.array(builder.sizes)
         self.moving = self._courses[:, 3] > 0
 
@@ -62,7 +63,8 @@ def _cross_traffic(builder: Builder, seconds: float) -> None:
     """It comes first, so that everything else leaves a way clear for it."""
     rng = builder.rng
     for _ in builder.count(0.6):
-        along, yaw = rng.uniform(*builder.span), rng.normal(np.pi / 2, 0.35) * rng.choice([-1, 1])
+        along = rng.uniform(*builder.span)
+        yaw = rng.normal(np.pi / 2, 0.35) * rng.choice([-1, 1])
         speed = rng.uniform(2, 10)
         for passing in rng.uniform(-3, seconds + 3, 2):
             start = along - passing * speed * np.cos(yaw), -passing * speed * np.sin(yaw)
@@ -85,14 +87,16 @@ def _fill_side(builder: Builder, side: int, kerb: float, pavement: float) -> Non
     for _ in builder.count(0.6):
         builder.scatter("Cyclist", side * (kerb - 3.1), np.pi * (side > 0), rng.uniform(2, 6))
     for _ in builder.count(2):
-        across, speed = side * (kerb + rng.uniform(0.5, 3)), rng.uniform(0.8, 1.8)
+        across = side * (kerb + rng.uniform(0.5, 3))
+        speed = rng.uniform(0.8, 1.8)
         builder.scatter("Pedestrian", across, rng.normal(np.pi * rng.integers(2), 0.1), speed)
     for _ in builder.count(1):
         across = side * (kerb + rng.uniform(0, pavement))
         builder.scatter("Pedestrian", across, rng.uniform(0, 2 * np.pi))
     for name, step in ("Barrier", 2.8), ("Cone", 2.0):
         for _ in builder.count(0.4):
-            first, across = rng.uniform(*builder.span), side * (kerb - rng.uniform(0, 2))
+            first = rng.uniform(*builder.span)
+            across = side * (kerb - rng.uniform(0, 2))
             for k in range(rng.integers(2, 7)):
                 builder.add(name, Course(first + k * step, across, rng.normal(np.pi / 2, 0.08)))
     builder.park(side, kerb, pavement, _PARKED)

@@ -19,7 +19,8 @@ class Lidar(NamedTuple):
     @property
     def rays(self) -> Array:
         """(azimuths, elevations, 3) unit directions in the sensor's frame."""
-        flat, turns = np.cos(self.elevations), self.azimuths[:, None]
+        flat = np.cos(self.elevations)
+        turns = self.azimuths[:, None]
         parts = np.cos(turns) * flat, np.sin(turns) * flat, np.sin(self.elevations)
         return np.stack(np.broadcast_arrays(*parts), axis=-1)
 
@@ -48,7 +49,8 @@ def scan(street: Street, rng: np.random.Generator, lidar: Lidar = AHEAD, tilt: f
     """From the street's origin, with the sensor turned about its x axis by `tilt` radians."""
     parts, rays, (cos, sin) = street.parts, lidar.rays, (np.cos(tilt), np.sin(tilt))
     level = rays @ np.array([[1, 0, 0], [0, cos, sin], [0, -sin, cos]])
-    rays, views = rays.reshape(-1, 3), _views(street.boxes, lidar, margin=abs(tilt))
+    rays = rays.reshape(-1, 3)
+    views = _views(street.boxes, lidar, margin=abs(tilt))
     hits = cast(level, street.ground, parts, street.boxes, views, rng.random(len(rays)))
 
     reflectances = np.array([thing.reflectance for thing in street.things])[parts.owners]
@@ -68,7 +70,8 @@ def scan(street: Street, rng: np.random.Generator, lidar: Lidar = AHEAD, tilt: f
 def _views(boxes: Array, lidar: Lidar, margin: float) -> Array:
     """The azimuths that each box spans, with all elevations."""
     x, y, _ = np.moveaxis(corners(boxes)[:, :4], -1, 0)
-    middle, step = np.arctan2(boxes[:, 1:2], boxes[:, :1]), np.diff(lidar.azimuths[:2])
+    middle = np.arctan2(boxes[:, 1:2], boxes[:, :1])
+    step = np.diff(lidar.azimuths[:2])
     bearings = middle + wrap_angle(np.arctan2(y, x) - middle) - lidar.azimuths[0]
     ends = np.ceil(np.array([bearings.min(1) - margin, bearings.max(1) + margin]) / step)
     if len(lidar.azimuths) * step < 2 * np.pi - 1e-6:

@@ -48,19 +48,25 @@ def cast(rays: Array, ground: Array, parts: Parts, boxes: Array, views: Array, l
     columns wrap around. A ray passes through a surface that returns less than its `luck`.
     """
     columns, rows, _ = rays.shape
-    rays, count = rays.reshape(-1, 3), columns * rows
-    ranges, struck, spots = np.empty(count), np.full(count, -1), np.empty((count, 3), np.float32)
+    rays = rays.reshape(-1, 3)
+    count = columns * rows
+    ranges = np.empty(count)
+    struck = np.full(count, -1)
+    spots = np.empty((count, 3), np.float32)
     for i in range(count):
         descent = rays[i, 2] - (rays[i, 0] * ground[0] + rays[i, 1] * ground[1])
         ranges[i] = ground[2] / min(descent, -1e-9)
-    last_owner, aimed = np.full(count, -1, np.int32), np.zeros(len(boxes), np.int64)
+    last_owner = np.full(count, -1, np.int32)
+    aimed = np.zeros(len(boxes), np.int64)
     for part, owner in enumerate(parts.owners):
         if views[owner, 0] >= views[owner, 2]:
             continue
         x, y, z, length, width, height, yaw = boxes[owner]
         (x0, x1), (y0, y1), (z0, z1) = parts.spans[part]
         taper_x, taper_y, returns = parts.surfaces[part]
-        cos, sin, kind = np.cos(yaw), np.sin(yaw), parts.kinds[part]
+        cos = np.cos(yaw)
+        sin = np.sin(yaw)
+        kind = parts.kinds[part]
         sx, sy, sz = 2 / (x1 - x0) / length, 2 / (y1 - y0) / width, 2 / (z1 - z0) / height
         ox = -(cos * x + sin * y + (x0 + x1) / 2 * length) * sx
         oy = -(cos * y - sin * x + (y0 + y1) / 2 * width) * sy

@@ -152,7 +152,8 @@ def _neck(names: Names, plan: Plan, model: CenterPoint) -> None:
 
 
 def _head(names: Names, plan: Plan, model: CenterPoint) -> None:
-    groups, (conv, norm) = range(len(model.config.groups)), names.unit
+    groups = range(len(model.config.groups))
+    conv, norm = names.unit
     heat = [f"{names.groups}.{g}.{names.branches[0]}" for g in groups]
     kinds = names.branches[1 : 1 + len(model.coder.widths)]
     boxes = [f"{names.groups}.{g}.{kind}" for g in groups for kind in kinds]

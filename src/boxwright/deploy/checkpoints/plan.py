@@ -14,7 +14,8 @@ class Plan:
     """Collects rules first, so that every tensor that is missing or left over can be named."""
 
     def __init__(self, model: nn.Module, theirs: Mapping[str, Tensor]) -> None:
-        self.model, self.ours = model, model.state_dict()
+        self.model = model
+        self.ours = model.state_dict()
         self.theirs = {name: t for name, t in theirs.items() if not name.endswith(_COUNTER)}
         self._rules: dict[str, tuple[tuple[str, ...], Callable[..., Tensor]]] = {}
         self._fixed: dict[str, Tensor] = {}

@@ -119,7 +119,8 @@ def _extent(dataset: Dataset, boxes: Array) -> tuple[Array, Array]:
     bounds = [np.quantile(values, [0.001, 0.999], axis=0) for values in places if len(values)]
     low, high = margin * np.min(bounds, axis=(0, 1)), margin * np.max(bounds, axis=(0, 1))
     low, high = np.minimum(low, high - 2 * halves.max()), np.maximum(high, low + 2 * halves.max())
-    around, sides = np.minimum(-low, high) > 0.3 * np.maximum(-low, high), np.maximum(-low, high)
+    around = np.minimum(-low, high) > 0.3 * np.maximum(-low, high)
+    sides = np.maximum(-low, high)
     low, high = np.where(around, -sides, low), np.where(around, sides, high)
     margin = np.median(boxes[:, 5]) / 2
     bottom = np.quantile(boxes[:, 2] - boxes[:, 5] / 2, 0.005) - margin
@@ -129,10 +130,12 @@ def _extent(dataset: Dataset, boxes: Array) -> tuple[Array, Array]:
 
 def _groups(sizes: dict[str, Array]) -> list[list[str]]:
     """Classes of like size share a group, so that a large box never suppresses a small one."""
-    groups, largest = list[list[str]](), math.inf
+    groups = list[list[str]]()
+    largest = math.inf
     for name in sorted(sizes, key=lambda name: -np.hypot(*sizes[name][:2])):
         if (diagonal := np.hypot(*sizes[name][:2])) * _GROUP_SPAN < largest:
-            groups, largest = [*groups, []], diagonal
+            groups = [*groups, []]
+            largest = diagonal
         groups[-1].append(name)
     return groups
 

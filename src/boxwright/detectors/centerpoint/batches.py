@@ -64,7 +64,8 @@ class PointBatches(ShuffledBatches):
     ) -> None:
         """With `fixed_shapes`, the loader counts any voxels, and a batch has their capacity."""
         super().__init__(dataset, recipe, seed, world)
-        self.fixed_shapes, self.fields = fixed_shapes, recipe.data.fields_of(dataset)
+        self.fixed_shapes = fixed_shapes
+        self.fields = recipe.data.fields_of(dataset)
         # Where all else has one intensity, another would give the objects away.
         self.repainted = () if dataset.scans.format.has_one_intensity else self.fields
         classes = recipe.model.classes
@@ -81,7 +82,8 @@ class PointBatches(ShuffledBatches):
         return batch._replace(capacity=capacity_inputs(np.max(needed, axis=0).tolist()))
 
     def sample(self, number: int) -> tuple[Array, Boxes]:
-        recipe, (frame, rng, epoch) = self.recipe, self.draw(number)
+        recipe = self.recipe
+        frame, rng, epoch = self.draw(number)
         assert frame.boxes is not None
         points = recipe.data.points(frame, self.fields)
         boxes = recipe.data.labels(frame.boxes, recipe.model.classes)

@@ -64,7 +64,8 @@ class LidarDetector(Detector):
         else:
             # Looking at the intensities first would wait for the GPU. They come with the results,
             # and if they need another gain than the last scan's, the step is repeated.
-            points, guess = points.to(self.device), self._points.last_gain
+            points = points.to(self.device)
+            guess = self._points.last_gain
             sample = sample_of(points).to("cpu", non_blocking=True)
             found = self._found(points, guess)
             if self._points.gain(sample, frame) != guess:

@@ -55,12 +55,14 @@ class MonoBatches(ShuffledBatches):
         """A frame's rows of the batch, and its camera boxes."""
         config, changes = self.recipe.model, self.recipe.augment.images
         frame, rng, _ = self.draw(number)
-        (camera, label), (boxes, labels) = camera_of(frame, config), _labels(frame, self.recipe)
+        camera, label = camera_of(frame, config)
+        boxes, labels = _labels(frame, self.recipe)
         moved = rng.random() < changes.chance and (changes.zoom != (1, 1) or changes.shift > 0)
         move = (rng.uniform(*changes.zoom), changes.shift * rng.uniform(-1, 1, 2)) if moved else ()
         image, projection = viewed(camera, label, view_from_image(camera, config, *move), config)
         if rng.random() < changes.mirror:
-            image, boxes = image[:, ::-1], mirrored_boxes(boxes)
+            image = image[:, ::-1]
+            boxes = mirrored_boxes(boxes)
             projection = mirrored_projection(projection, image.shape[1])
         colour_matrix = standardising(random_colour_jitter(changes, rng)).astype(np.float32)
         taught = np.array(not moved or config.loss.moved_boxes)
@@ -83,9 +85,12 @@ def _labels(frame: Frame, recipe: Recipe[SmokeConfig]) -> tuple[Array, Array]:
 
 def labels_in_view(dataset: Dataset, recipe: Recipe[SmokeConfig]) -> tuple[Array, Array, Array]:
     """The camera boxes whose centre is in the image, their classes, and focal lengths in cells."""
-    config, rows, total = recipe.model, [], 0
+    config = recipe.model
+    rows = []
+    total = 0
     for frame in dataset:
-        (camera, _), (boxes, labels) = camera_of(frame, config), _labels(frame, recipe)
+        camera, _ = camera_of(frame, config)
+        boxes, labels = _labels(frame, recipe)
         total += len(boxes)
         seen = camera.sees(upright_in_lidar(camera, boxes, config)) & (boxes[:, 2] > 0)
         focal = in_cells(view_from_image(camera, config) @ camera.image_from_cam, config)[1, 1]

@@ -71,10 +71,8 @@ def view_from_image(
     slack = max(own[1] - size[1] / scale, 0) / 2 if config.horizon else 0
     wanted = camera.image_from_cam[1, 2] + (0.5 - config.horizon) * size[1] / scale
     centre = own / 2 + [0, np.clip(wanted - own[1] / 2, -slack, slack)]
-    centre, matrix = (
-        centre + (0 if shift is None else shift * own),
-        np.diag([scale * zoom] * 2 + [1]),
-    )
+    centre = centre + (0 if shift is None else shift * own)
+    matrix = np.diag([scale * zoom] * 2 + [1])
     matrix[:2, 2] = size / 2 - scale * zoom * centre
     return matrix
 

@@ -81,11 +81,10 @@ class ClipBatches(Batches):
     def sample(self, step: int, slot: int) -> tuple[dict[str, Array], dict[str, Array], Boxes]:
         """The arrays that have a row for each camera, the frame's own, and its labels."""
         config, augment, (index, clip) = self.config, self.recipe.augment, self.plan[step, slot]
-        frame, for_clip = self.dataset[index], np.random.default_rng([self.seed, 5, clip])
-        framing, move = (
-            framing_of(config).varied(augment.images, for_clip),
-            random_move(augment, for_clip),
-        )
+        frame = self.dataset[index]
+        for_clip = np.random.default_rng([self.seed, 5, clip])
+        framing = framing_of(config).varied(augment.images, for_clip)
+        move = random_move(augment, for_clip)
         rng = np.random.default_rng([self.seed, 1, step, slot])
 
         images, matrices = framed(frame, framing)
@@ -104,7 +103,8 @@ class ClipBatches(Batches):
             "focal_lengths": np.array(focal_lengths),
         }
 
-        now_from_then, elapsed = np.eye(4), np.nan
+        now_from_then = np.eye(4)
+        elapsed = np.nan
         if step and self.plan[step - 1, slot, 1] == clip:
             now_from_then, elapsed = frame.motion_since(self.dataset[self.plan[step - 1, slot, 0]])
         assert frame.boxes is not None

@@ -99,7 +99,8 @@ class Replayed:
 
         The eager steps come first, so that they do not need memory beside the graph's.
         """
-        state, generator = self._state, devices.generator_of(self._device)
+        state = self._state
+        generator = devices.generator_of(self._device)
         before = Snapshot.of(state, generator)
 
         def from_before() -> list[Tensor]:

@@ -41,7 +41,9 @@ class Snapshot(NamedTuple):
 
 def allowances(before: Snapshot, eager: Snapshot, again: Snapshot) -> dict[str, float]:
     """How far each tensor may be from `eager`, given two eager steps from the state `before`."""
-    changes, noises, allowed = eager.distances(before), eager.distances(again), {}
+    changes = eager.distances(before)
+    noises = eager.distances(again)
+    allowed = {}
     for name, tensor in eager.tensors.items():
         least = _LEAST_SHARE * changes[name] if tensor.is_floating_point() else 0
         allowed[name] = least + min(_NOISES * noises[name], _GREATEST_SHARE * changes[name])

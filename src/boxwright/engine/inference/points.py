@@ -69,8 +69,11 @@ class PointReader:
         A declared scale wins, and then the whole dataset's. Bare scans are a stream, whose gain
         stands until one of them tells otherwise.
         """
-        points, name, wanted = sample.numpy(), f"frame {frame.id}", self.intensity_scale
-        inside, placed = self.config.holds(points), np.isfinite(points[:, :3]).all(axis=1).sum()
+        points = sample.numpy()
+        name = f"frame {frame.id}"
+        wanted = self.intensity_scale
+        inside = self.config.holds(points)
+        placed = np.isfinite(points[:, :3]).all(axis=1).sum()
         record(_OUT_OF_RANGE, name, placed - inside.sum(), placed, [self.config.range_text])
         if self.point_fields[-1] == "age" and (points[inside, -1] % 1).any():
             require_seconds(points[inside, -1], name)  # whole numbers are rings, and count as 0

@@ -68,8 +68,10 @@ class Prediction:
             needs = "tracking needs" if self.tracks else "a camera model needs for its calibration"
             raise InputError(f"{source}: is not a dataset, which {needs}")
         with Ledger() as ledger:
-            scans, world = LooseScans(source, columns, intensity_scale), self.world
-            ids, count = [path.stem for path in scans.paths], len(scans.paths)
+            scans = LooseScans(source, columns, intensity_scale)
+            world = self.world
+            ids = [path.stem for path in scans.paths]
+            count = len(scans.paths)
             require(len(set(ids)) == count, f"{source}: two of its scans have the same name")
             single = source.is_file() and self.out.suffix.lower() == ".txt"
             names = None if single else [f"{name}.txt" for name in ids]
@@ -128,7 +130,8 @@ class Prediction:
         record(_ORPHANED, self.out, len(orphans), len(orphans) + len(names), orphans)
 
     def _split(self, source: Path, split: str | None) -> Dataset:
-        dataset, header = open_dataset(source, split), self.detector.header
+        dataset = open_dataset(source, split)
+        header = self.detector.header
         require(len(dataset), f"{source}: split {dataset.split!r} has no frames")
         if self.tracks:
             result_format(dataset).require_sequences(dataset)

@@ -19,8 +19,10 @@ MAX_ENGINE_POINTS = 2**20
 def onnx_network(graph: bytes, name: object, device: torch.device) -> tuple[str, Exported]:
     """The graph's Boxwright header, which may be empty, and the graph ready to run."""
     runtime = optional("onnxruntime", "export")
-    options, providers = runtime.SessionOptions(), ["CPUExecutionProvider"]
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    options = runtime.SessionOptions()
+    providers = ["CPUExecutionProvider"]
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 3
     if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))  # type: ignore[arg-type]
     try:
@@ -87,7 +89,8 @@ def engine_network(plan: bytes, name: object, device: torch.device) -> Exported:
                 f"{name}: cannot take {n} of shape {tuple(tensor.shape)}{limit}",
             )
         for n in (n for n in names if n not in taken):
-            shape, kind = tuple(context.get_tensor_shape(n)), kinds[engine.get_tensor_dtype(n)]
+            shape = tuple(context.get_tensor_shape(n))
+            kind = kinds[engine.get_tensor_dtype(n)]
             tensors[n] = torch.empty(shape, dtype=kind, device=device)
         for n, tensor in tensors.items():
             context.set_tensor_address(n, tensor.data_ptr())

@@ -58,7 +58,8 @@ def padded_points(clouds: Sequence[Array]) -> Array:
 def padded_boxes(frames: Sequence[Boxes]) -> tuple[Array, Array]:
     """Boxes (B, M, 9), and labels (B, M) padded with -1. M is a power of two, at least 32."""
     slots = max(32, 1 << (max(map(len, frames)) - 1).bit_length())
-    boxes, labels = np.ones((len(frames), slots, 9), np.float32), np.full((len(frames), slots), -1)
+    boxes = np.ones((len(frames), slots, 9), np.float32)
+    labels = np.full((len(frames), slots), -1)
     for i, objects in enumerate(frames):
         boxes[i, : len(objects), :7] = objects.geometry
         boxes[i, : len(objects), 7:] = np.nan if objects.velocities is None else objects.velocities

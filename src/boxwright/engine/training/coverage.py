@@ -64,7 +64,10 @@ def count_labels(dataset: Dataset, recipe: Recipe[Any]) -> None:
     known = {
         class_key(name) for name in (*classes, *recipe.data.aliases, *dataset.background_classes)
     }
-    others, parts, total, wanted = Counter[str](), [], 0, 0
+    others = Counter[str]()
+    parts = []
+    total = 0
+    wanted = 0
     for index in range(len(dataset)):
         boxes = dataset.boxes(index)
         limits.require_within(dataset.label_source(index), len(boxes), limits.LABELS, "labels")

@@ -48,7 +48,8 @@ class Loop:
     _figures: list[Tensor] = field(default_factory=list)  # of the steps that are not logged yet
 
     def __post_init__(self) -> None:
-        self._board, self._done = Board(self.run.logs), int(self.step.state["steps"])
+        self._board = Board(self.run.logs)
+        self._done = int(self.step.state["steps"])
         self._advance = self.step.replayed(self.device)
         self._sides: list[int] = []  # of the last batch's tensors
         self._began = self._saved = self._reported = time.monotonic()
@@ -56,7 +57,8 @@ class Loop:
     def rehearse_validation(self) -> None:
         """Check every validation file and score one frame now, so that neither fails hours in."""
         if dataset := self.validation:
-            detector, first = self._detector(), dataset.subset([0])
+            detector = self._detector()
+            first = dataset.subset([0])
             for index in progress(range(len(dataset)), "Checking validation files"):
                 dataset.boxes(index)
                 detector.check(dataset, index)
@@ -115,7 +117,9 @@ class Loop:
         return self.batches.padded(moved, sides)
 
     def _take(self, batch: Tensors, generator: torch.Generator) -> None:
-        done, total, config = self._done + 1, len(self.batches), self.header.recipe.train
+        done = self._done + 1
+        total = len(self.batches)
+        config = self.header.recipe.train
         objective = self.step.objective
         mode = objective.mode()
         objective.advance(config, done / total)
@@ -127,9 +131,11 @@ class Loop:
         self._figures.extend(self._advance(*batch))
         self._done = done
         if done % _LOG_EVERY == 0 or done == total:
-            loss, now = self._log(), time.monotonic()
+            loss = self._log()
+            now = time.monotonic()
             if now - self._reported > _interval(now - self._began, 10) or done == total:
-                epoch, self._reported = self.batches.epochs_after(done), now
+                epoch = self.batches.epochs_after(done)
+                self._reported = now
                 note(f"epoch {epoch}/{config.epochs}, step {done}/{total}, loss {loss:.3f}")
 
     def _due(self) -> int:
@@ -149,7 +155,8 @@ class Loop:
 
     def _log(self) -> float:
         """Record the recent steps' means and return the loss. Stops a run that has diverged."""
-        means, state = torch.stack(self._figures).nanmean(0).tolist(), self.step.state
+        means = torch.stack(self._figures).nanmean(0).tolist()
+        state = self.step.state
         self._figures.clear()
         if self.world.is_main:
             figures = dict(zip(self.step.figure_names, means, strict=True))

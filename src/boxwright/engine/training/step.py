@@ -18,7 +18,8 @@ from boxwright.errors import require
 from boxwright.models.layers import SyncNorms
 from boxwright.models.sync import syncing
 
-_BETA2, _EPS = {"one_cycle": 0.99, "cosine": 0.999, "drops": 0.999}, 1e-8
+_BETA2 = {"one_cycle": 0.99, "cosine": 0.999, "drops": 0.999}
+_EPS = 1e-8
 
 
 def one_cycle(progress: Tensor, peak: float, warmup: float) -> tuple[Tensor, Tensor]:
@@ -148,7 +149,9 @@ class TrainStep:
         return dict(zip(terms, losses, strict=True))
 
     def _update(self, norm: Tensor, finite: Tensor) -> Tensor:
-        config, state, applied = self.config, self.state, finite.float()
+        config = self.config
+        state = self.state
+        applied = finite.float()
         steps, peak, beta2 = state["steps"], self._peak, _BETA2[config.schedule]
         if config.schedule == "one_cycle":
             rate, beta = one_cycle(steps / self.total_steps, peak, config.warmup)

@@ -64,7 +64,8 @@ def read_camera(home: Path, name: str, image: Path) -> Camera:
     require(len(rect) in (9, 16), f"{path}: rect has {len(rect)} numbers, not 3×3 or 4×4")
     require(len(lens) in (9, 12), f"{path}: intrinsic has {len(lens)} numbers, not 3×3 or 3×4")
     require(len(pose) in (12, 16), f"{path}: extrinsic has {len(pose)} numbers, not 4×4 or 3×4")
-    image_from_cam, cam_from_lidar = np.zeros((3, 4)), np.eye(4)
+    image_from_cam = np.zeros((3, 4))
+    cam_from_lidar = np.eye(4)
     image_from_cam[:, : len(lens) // 3] = lens.reshape(3, -1)
     cam_from_lidar[: len(pose) // 4] = pose.reshape(-1, 4)
     for key, matrix, last in (

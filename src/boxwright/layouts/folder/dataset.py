@@ -80,7 +80,8 @@ class FolderDataset(ListedDataset):
         return self._held_out
 
     def holding_out(self, ids: Iterable[str]) -> Self:
-        other, wanted = copy.copy(self), set(ids)
+        other = copy.copy(self)
+        wanted = set(ids)
         if self._held_out and wanted and wanted <= self._entries.keys():
             other._held_out = [name for name in self._entries if name in wanted]
             other.ids = other._ids(self.split)
@@ -136,7 +137,8 @@ class FolderDataset(ListedDataset):
 
     def _found(self, home: Path) -> dict[str, _Entry]:
         """The frames that have a scan, or with no scans at all, an image."""
-        scene, entries = (None if home == self.root else home.name), dict[str, _Entry]()
+        scene = None if home == self.root else home.name
+        entries = dict[str, _Entry]()
         scans = scan_files(home / self._kind.scans)
         folders = (home / "camera" / name for name in self._cameras[home][:1])
         images = [path for folder in folders for path in files_in(folder, *IMAGE_SUFFIXES)]
@@ -148,7 +150,8 @@ class FolderDataset(ListedDataset):
 
     def _timed(self, entries: dict[str, _Entry]) -> dict[str, _Entry]:
         """With their moments, and each scene's in the order of time."""
-        path, rate = spelt(self.root / "frames.txt", ".csv"), self.description.frame_rate
+        path = spelt(self.root / "frames.txt", ".csv")
+        rate = self.description.frame_rate
         moments = read_moments(path, self.description.time_unit) if path.is_file() else {}
         if rate:
             require_rate(moments.values(), rate, path)

@@ -27,7 +27,8 @@ def read_moments(path: Path, unit: TimeUnit | None = None) -> dict[str, Moment]:
     require(len(given) in (0, 7), f"{path}: a pose needs all of {' '.join(_POSE)}")
     require(not given or "timestamp" in numbers, f"{path}: poses need a timestamp column")
     scenes, times = texts.get("scene", [""] * len(lines)), numbers.get("timestamp")
-    moments, seen = {}, set()
+    moments = {}
+    seen = set()
     for row, (line, name) in enumerate(zip(lines, texts.get("id", []), strict=True)):
         where, time, pose = f"{path}, line {line}", times[row] if times else None, None
         require(name not in moments, f"{where}: frame {name} is listed twice")

@@ -87,7 +87,9 @@ def read_labelcloud(path: Path) -> Boxes:
             f"{project} must say: kitti or kitti_untransformed",
         )
         return _labelcloud_rows(path, transformed=form == "kitti")
-    boxes, rows, ups = read_json(path, _CloudFile).objects, [], []
+    boxes = read_json(path, _CloudFile).objects
+    rows = []
+    ups = []
     for box in boxes:
         centre, sides, turn = box.centroid, box.dimensions, box.rotations
         if box.vertices:

@@ -12,7 +12,8 @@ _OCCLUSIONS = np.array(["fully visible", "partly occluded", "largely occluded", 
 def boxes_from_rows(rows: Rows, camera: Camera) -> Boxes:
     """The rows that have a 3D box. The classes are KITTI's eight, then any others in the file."""
     solid = rows.boxed
-    values, types = rows.values[solid], [rows.types[i] for i in np.flatnonzero(solid)]
+    values = rows.values[solid]
+    types = [rows.types[i] for i in np.flatnonzero(solid)]
     classes = tuple(dict.fromkeys((*kitti.CLASSES, *types)))
     sizes = values[:, kitti.HWL][:, [2, 0, 1]]
     placed = np.column_stack([values[:, kitti.LOCATION], sizes, values[:, kitti.ROTATION]])
@@ -40,7 +41,8 @@ def rows_from_boxes(boxes: Boxes, camera: Camera, all_round: bool = False) -> Ro
     placed = camera.boxes_to_camera(geometry)
     location, rotation = placed[:, :3], placed[:, 6]
     alpha = wrap_angle(rotation - np.arctan2(location[:, 0], location[:, 2]))
-    unknown, scores = np.full((len(boxes), 2), -1), [] if boxes.scores is None else [boxes.scores]
+    unknown = np.full((len(boxes), 2), -1)
+    scores = [] if boxes.scores is None else [boxes.scores]
     columns = unknown, alpha, outlines, geometry[:, 5:2:-1], location, rotation, *scores
     return Rows(boxes.names, np.column_stack(columns))
 

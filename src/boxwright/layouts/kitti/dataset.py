@@ -99,7 +99,8 @@ class KittiDataset(ListedDataset):
         return Moment()
 
     def frame(self, index: int) -> Frame:
-        camera, form = self.camera(index), self.scans.format
+        camera = self.camera(index)
+        form = self.scans.format
         cut_to = None if self._view.all_round else camera
         return Frame(
             self.ids[index],
@@ -193,7 +194,8 @@ class _View:
     """What the camera sees and what the labels cover, decided once for all splits."""
 
     def __init__(self, dataset: KittiDataset) -> None:
-        self._description, self._labelled = dataset.description, dataset._folder("training")
+        self._description = dataset.description
+        self._labelled = dataset._folder("training")
 
     def camera(self, folder: Path, name: str) -> Camera:
         lens, pose = read_calibration(spelt(folder / f"calib/{name}.txt"))
@@ -216,7 +218,8 @@ class _View:
         """Whether the labels go beyond the camera's view, or there is no real camera."""
         if self._description.view:
             return self._description.view == "all"
-        calibrations, seen = files_in(self._labelled / "calib", ".txt"), list[bool]()
+        calibrations = files_in(self._labelled / "calib", ".txt")
+        seen = list[bool]()
         for path in calibrations[:: len(calibrations) // _SAMPLED_FRAMES + 1]:
             with suppress(InputError, OSError):  # it is named when its own frame is read
                 if not has_lens(camera := self.camera(self._labelled, path.stem)):

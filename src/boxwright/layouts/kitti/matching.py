@@ -75,7 +75,9 @@ def _match(
     pairs: Array, merits: Array, scores: Array, least: float, label_roles: Array, roles: Array
 ) -> Array:
     """Label by label, take the free result of greatest merit. Returns the pairs that were taken."""
-    taken, chosen, count = np.zeros(len(scores), np.bool_), np.empty(len(pairs), np.int64), 0
+    taken = np.zeros(len(scores), np.bool_)
+    chosen = np.empty(len(pairs), np.int64)
+    count = 0
     best = -1
     for k in range(len(pairs)):
         label, result = pairs[k, 0], pairs[k, 1]
@@ -92,7 +94,8 @@ def _match(
 @kernel
 def _thresholds(scores: Array, label_count: int) -> list[float]:
     """Of the falling scores of the hits, those nearest to the recalls 0, 1/40, ..., 1."""
-    chosen, recall = [], 0.0
+    chosen = []
+    recall = 0.0
     for i, score in enumerate(scores):
         left, right = (i + 1) / label_count, (i + 2) / label_count
         if i == len(scores) - 1 or right - recall >= recall - left:

@@ -72,7 +72,9 @@ def read_results(path: Path) -> Rows:
 
 
 def _read(path: Path, kind: str, columns: int, name: Callable[[str], str]) -> Rows:
-    types, values, width = [], [], 0
+    types = []
+    values = []
+    width = 0
     for line, fields in read_rows(path, limits.BOXES):
         try:
             while len(fields) > columns + 1 and fields[0][0].isalpha() and _is_word(fields[1]):

@@ -118,7 +118,8 @@ def evaluate(labels: Sequence[Rows], results: Sequence[Rows], loose: bool = Fals
         truth.outlines, truth.types == kitti.DONT_CARE, truth.starts, found.outlines, found.starts
     )
     alphas = truth.values[pairs[:, 0], kitti.ALPHA] - found.values[pairs[:, 1], kitti.ALPHA]
-    similarity, scores = (1 + np.cos(alphas)) / 2, found.values[:, kitti.SCORE].copy()
+    similarity = (1 + np.cos(alphas)) / 2
+    scores = found.values[:, kitti.SCORE].copy()
     if not (outlined := _have_outlines(truth)):
         truth.heights[:], found.heights[:] = np.inf, np.inf
     _count_ignored(truth, found)

@@ -43,7 +43,8 @@ class Captures(NamedTuple):
 
     def camera(self, capture: int, cam_from_lidar: Array) -> Camera:
         intrinsic = self.table["rig_intrinsic"][self.table["capture_rig"][capture]]
-        path, (width, height) = self.path(capture), self.table["capture_size"][capture].tolist()
+        path = self.path(capture)
+        width, height = self.table["capture_size"][capture].tolist()
         size = (width, height) if width or not path.is_file() else image_size(path)
         return Camera(intrinsic, cam_from_lidar, size, path)
 
@@ -65,7 +66,8 @@ class Captures(NamedTuple):
         captures = self.sweeps(sample, sweeps)
         scans = [form.read(self.path(capture), own) for capture in captures]
         columns = np.array([-1 if name == "age" else own.index(name) for name in fields[3:]], int)
-        poses, times = self.world_from(captures), self.table["capture_time"][captures]
+        poses = self.world_from(captures)
+        times = self.table["capture_time"][captures]
         key_from_scans = np.linalg.inv(poses[0]) @ poses
         key_from_scans[0] = np.eye(4)
         return merge(scans, columns, key_from_scans, 1e-6 * (times[0] - times), drop_near)

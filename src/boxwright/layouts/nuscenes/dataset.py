@@ -80,7 +80,8 @@ class NuScenesDataset(Dataset):
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """With each class in `names`, in any letter case, under its new name."""
-        changes, other = {old.casefold(): new for old, new in names.items()}, copy.copy(self)
+        changes = {old.casefold(): new for old, new in names.items()}
+        other = copy.copy(self)
         spellings = {name.casefold(): name for name in self.classes}
         new = [changes.get(name.casefold(), name) for name in self.classes]
         new = [spellings.get(name.casefold(), name) for name in new]
@@ -157,7 +158,8 @@ class NuScenesDataset(Dataset):
         return self._boxes(index, self.world_from_lidar(index))
 
     def _boxes(self, index: int, world_from_lidar: Array) -> Boxes:
-        rows, source = self._rows(index), f"sample {self.ids[index]}"
+        rows = self._rows(index)
+        source = f"sample {self.ids[index]}"
         ups = (
             rotation_matrices(self.index["label_pose"][rows, 3:])[..., 2] @ world_from_lidar[:3, 2]
         )
@@ -176,7 +178,8 @@ class NuScenesDataset(Dataset):
         return Listing(frames, self._world_boxes(rows)), self.index["label_pose"][rows, 3:]
 
     def label_record(self, index: int) -> str:
-        rows, names = self._rows(index), ("label_pose", "label_size")
+        rows = self._rows(index)
+        names = ("label_pose", "label_size")
         return sha256(b"".join(self.index[name][rows].tobytes() for name in names)).hexdigest()
 
     def sensor_path(self, index: int, sensor: str) -> Path | None:

@@ -61,7 +61,9 @@ class DetectionScores(Scores):
 
 def evaluate(labels: Listing, found: Listing, frames: int) -> DetectionScores:
     """Score the world-frame detections that are `counted`. Of equal scores, the later wins."""
-    classes, aps, errors = found.boxes.classes, {}, {}
+    classes = found.boxes.classes
+    aps = {}
+    errors = {}
     for label, name in enumerate(classes):
         truth = labels.where(labels.boxes.labels == label)
         aps[name], errors[name] = _score_class(truth, found, label, frames)
@@ -101,7 +103,8 @@ def _score_class(
     assert boxes.scores is not None
     rows = np.flatnonzero(boxes.labels == label)
     rows = rows[np.argsort(boxes.scores[rows], kind="stable")[::-1]]
-    scores, starts = boxes.scores[rows], np.searchsorted(truth.frames, np.arange(frames + 1))
+    scores = boxes.scores[rows]
+    starts = np.searchsorted(truth.frames, np.arange(frames + 1))
     centres = np.ascontiguousarray(truth.boxes.geometry[:, :2])
     taken = _match(found.frames[rows], boxes.geometry[rows, :2], starts, centres, DISTANCES)
 
@@ -146,7 +149,8 @@ def _match(
     """(limits, predictions): the nearest free label that each takes, in their order, or -1."""
     matches = np.full((len(limits), len(found)), -1, np.int32)
     free = np.ones((len(truth), len(limits)), np.bool_)
-    nearest, widest = np.empty(len(limits)), max(limits)
+    nearest = np.empty(len(limits))
+    widest = max(limits)
     for i in range(len(found)):
         for k, limit in enumerate(limits):
             nearest[k] = limit

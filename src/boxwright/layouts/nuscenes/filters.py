@@ -20,12 +20,15 @@ def counted(dataset: NuScenesDataset, found: Listing) -> tuple[Listing, Listing]
 
     Those are out of range, have no points, or are cycles whose centre is in a bicycle rack.
     """
-    (everything, rotations), classes = dataset.listing(), found.boxes.classes
+    everything, rotations = dataset.listing()
+    classes = found.boxes.classes
     own = np.array(everything.boxes.classes, object)[everything.boxes.labels]
-    racks, turns = everything.where(own == BICYCLE_RACK), rotations[own == BICYCLE_RACK]
+    racks = everything.where(own == BICYCLE_RACK)
+    turns = rotations[own == BICYCLE_RACK]
     labels = everything.where(np.isin(everything.boxes.classes, classes)[everything.boxes.labels])
     labels = Listing(labels.frames, labels.boxes.relabelled(classes))
-    ranges, ego = np.array(list(class_ranges(classes).values())), dataset.ego_positions
+    ranges = np.array(list(class_ranges(classes).values()))
+    ego = dataset.ego_positions
 
     def filtered(listing: Listing) -> Listing:
         frames, boxes = listing
@@ -39,7 +42,8 @@ def counted(dataset: NuScenesDataset, found: Listing) -> tuple[Listing, Listing]
 
 
 def _in_racks(frames: Array, centres: Array, racks: Listing, turns: Array) -> Array:
-    order, inside = np.argsort(frames, kind="stable"), np.zeros(len(frames), bool)
+    order = np.argsort(frames, kind="stable")
+    inside = np.zeros(len(frames), bool)
     spans = np.searchsorted(frames[order], [racks.frames, racks.frames + 1]).T
     for (start, stop), rack, turn in zip(
         spans, racks.boxes.geometry, rotation_matrices(turns), strict=True

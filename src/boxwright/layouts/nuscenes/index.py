@@ -42,12 +42,16 @@ def load_index(folder: Path, description: Description, toml: Path) -> MappedArra
 
 class _Builder:
     def __init__(self, folder: Path, description: Description, toml: Path) -> None:
-        self.folder, self.scenes = folder, Table(folder, t.Scene)
+        self.folder = folder
+        self.scenes = Table(folder, t.Scene)
         rows = Table(folder, t.Sample).rows
-        scenes, times = self.scenes.find(rows, "scene_token"), column(rows, "timestamp")
+        scenes = self.scenes.find(rows, "scene_token")
+        times = column(rows, "timestamp")
         order = np.lexsort((times, scenes))
         self.samples = Table(folder, t.Sample, [rows[i] for i in order])
-        self.lidar, self.toml, table = description.lidar, toml, t.table_path(folder, t.Sample)
+        self.lidar = description.lidar
+        self.toml = toml
+        table = t.table_path(folder, t.Sample)
         unit = description.time_unit or time_unit(times, scenes, "us", table, toml)
         self.scene_of, self.times = scenes[order], SECONDS[unit] / SECONDS["us"] * times[order]
 
@@ -117,7 +121,8 @@ class _Builder:
             rows.extend(batch[i] for i in np.flatnonzero(wanted).tolist())
         samples = self.samples.find(rows, "sample_token")
         order = np.argsort(samples, kind="stable")
-        rows, samples = [rows[i] for i in order.tolist()], samples[order]
+        rows = [rows[i] for i in order.tolist()]
+        samples = samples[order]
         rig = rigs.find(rows, "calibrated_sensor_token")
         earlier = [
             row.prev * lidar for row, lidar in zip(rows, is_lidar[rig].tolist(), strict=True)
@@ -128,7 +133,8 @@ class _Builder:
         scans = np.full(len(self.times), -1)
         scans[samples[keys]] = keys
         for i in np.flatnonzero(scans < 0)[:1]:
-            path, token = t.table_path(self.folder, t.Capture), self.samples.rows[i].token
+            path = t.table_path(self.folder, t.Capture)
+            token = self.samples.rows[i].token
             raise InputError(f"{path}: has no {main} keyframe for sample {token}")
         return {
             "rig_channel": texts(row.channel for row in mounted),
@@ -152,10 +158,12 @@ class _Builder:
         return poses(self.folder, table.rows)[table.find(captures, "ego_pose_token")]
 
     def _labels(self) -> dict[str, Array]:
-        folder, instances = self.folder, Table(self.folder, t.Instance)
+        folder = self.folder
+        instances = Table(self.folder, t.Instance)
         categories, attributes = Table(folder, t.Category), Table(folder, t.Attribute)
         levels = Table(folder, t.Visibility)
-        batches, places = [], dict[str, int]()
+        batches = []
+        places = dict[str, int]()
         links: dict[str, list[str]] = {"prev": [], "next": []}
         for rows in t.read_batches(folder, t.Annotation):
             firsts = [row.attribute_tokens[0] if row.attribute_tokens else "" for row in rows]
@@ -175,7 +183,8 @@ class _Builder:
             links["prev"].extend(row.prev for row in rows)
             links["next"].extend(row.next for row in rows)
         labels = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-        samples, path = labels.pop("sample"), t.table_path(folder, t.Annotation)
+        samples = labels.pop("sample")
+        path = t.table_path(folder, t.Annotation)
         require(len(places) == len(samples), f"{path}: a token is on more than one row")
         for i in np.flatnonzero((labels["size"] <= 0).any(axis=1))[:1]:
             raise InputError(f"{path}: row {list(places)[i]} has a size of 0 or less")

@@ -40,7 +40,9 @@ class NuScenesResults(Results):
 
     def scores(self, loose: bool = False) -> list[Scores]:
         """A file with no box at all could hold detections or tracks, and is scored as both."""
-        dataset, (frames, boxes), scores = self.dataset, self.found, list[Scores]()
+        dataset = self.dataset
+        frames, boxes = self.found
+        scores = list[Scores]()
         if boxes.track_ids is None:
             scores.append(detection_scores.evaluate(*self._counted, len(dataset)))
         if not len(boxes):

@@ -62,7 +62,8 @@ class _Mount(NamedTuple):
     def rotation(self) -> Array:
         """The quaternion of the pitch, followed by the turn to the heading."""
         half = np.radians([self.heading - 90, self.pitch]) / 2
-        (c, cp), (s, sp) = np.cos(half), np.sin(half)
+        c, cp = np.cos(half)
+        s, sp = np.sin(half)
         return np.array([c * cp, c * sp, s * sp, s * cp])
 
     @property
@@ -100,7 +101,8 @@ def simulate_nuscenes(
     """
     jobs = []
     for split, total in {"train": train, "val": val}.items():
-        names, starts = official.SPLITS[split], range(0, total, scene_frames)
+        names = official.SPLITS[split]
+        starts = range(0, total, scene_frames)
         require(
             len(starts) <= len(names),
             f"{total} frames need over the {len(names)} scenes of {split}; raise --scene-frames",
@@ -112,7 +114,8 @@ def simulate_nuscenes(
         for folder in "maps", "v1.0-trainval", "sweeps/LIDAR_TOP", *(f"samples/{c}" for c in _RIG):
             (root / folder).mkdir(parents=True)
         Image.new("L", (1, 1)).save(root / "maps/blank.png")
-        tables, write = _fixed_tables(), partial(_write_scene, root, seed, sweeps)
+        tables = _fixed_tables()
+        write = partial(_write_scene, root, seed, sweeps)
         for scene in progress(
             read_ahead(write, jobs, os.cpu_count() or 1), "Simulating", len(jobs)
         ):
@@ -180,8 +183,11 @@ class _Scene:
 
     def __init__(self, root: Path, seed: int, name: str, frames: int) -> None:
         number = int(name.removeprefix("scene-"))
-        self.root, self.name, self.token = root, name, partial(_token, seed, name)
-        self.rng, self.start = np.random.default_rng([seed, number]), (150_000 + number) * 10**10
+        self.root = root
+        self.name = name
+        self.token = partial(_token, seed, name)
+        self.rng = np.random.default_rng([seed, number])
+        self.start = (150_000 + number) * 10**10
         self.drive = Drive(self.rng, 1e-6 * _FRAME * (frames - 1))
         self.samples: list[dict[str, Any]] = []
         self.poses: list[dict[str, Any]] = []
@@ -207,7 +213,9 @@ class _Scene:
 
     def _capture(self, channel: str, time: int, key: bool) -> tuple[Path, Array]:
         """Record a sensor's row. Returns its file, and its pose in the world."""
-        mount, token, stamp = _RIG[channel], self.token(channel, time), self.start + time
+        mount = _RIG[channel]
+        token = self.token(channel, time)
+        stamp = self.start + time
         position, heading = self.drive.ego(1e-6 * time)
         rotation = yaw_quaternions(np.array(heading))
         pose = {"translation": position.tolist(), "rotation": rotation.tolist()}
@@ -237,12 +245,14 @@ class _Scene:
         return transform_points(pose, stored[: len(stored) * key, :3]), seen.visibility
 
     def _label(self, time: int, points: Array, visibility: Array) -> None:
-        boxes, (ego, _) = self.drive.boxes(1e-6 * time) + _LOOSE, self.drive.ego(1e-6 * time)
+        boxes = self.drive.boxes(1e-6 * time) + _LOOSE
+        ego, _ = self.drive.ego(1e-6 * time)
         named = np.isin([thing.name for thing in self.drive.things], list(_CATEGORIES))
         near = np.flatnonzero(named & (np.hypot(*(boxes[:, :2] - ego[:2]).T) < _LABEL_RANGE))
         for i, count in zip(near, ops.points_in_boxes(points, boxes[near]).sum(1), strict=True):
             name = official.CLASS_OF_CATEGORY[_CATEGORIES[self.drive.things[i].name]]
-            usual, moving = official.USUAL_ATTRIBUTES.get(name), int(self.drive.moving[i])
+            usual = official.USUAL_ATTRIBUTES.get(name)
+            moving = int(self.drive.moving[i])
             row = {
                 "token": self.token("label", i, time),
                 "sample_token": self.token(time),

@@ -40,7 +40,9 @@ class Splits:
     """A split is a list of scene names or sample tokens."""
 
     def __init__(self, tables: Path, homes: Sequence[Path], scenes: Sequence[str]) -> None:
-        self.file, self._homes, self._scenes = tables / "splits.json", homes, set(scenes)
+        self.file = tables / "splits.json"
+        self._homes = homes
+        self._scenes = set(scenes)
         mini = {*SPLITS["mini_train"], *SPLITS["mini_val"]}
         self._mini = tables.name.endswith("mini") and self._scenes <= mini
 

@@ -111,7 +111,8 @@ def read_submission(
         if reader.waiting > _BATCH or not texts:
             parts.append(reader.take())
     frames = np.repeat([places[token] for token in reader.tokens], counts).astype(np.int64)
-    listing, scored = Listing(frames, Boxes.joined(parts)), reader.classes[: reader.scored]
+    listing = Listing(frames, Boxes.joined(parts))
+    scored = reader.classes[: reader.scored]
     others = listing.boxes.labels >= len(scored)
     names = {reader.classes[label] for label in np.unique(listing.boxes.labels[others])}
     record(UNMATCHED, path, others.sum(), len(others), names)
@@ -169,7 +170,8 @@ class _Reader:
         own = dataset.tracked_classes if kind is _Track else dataset.scored_classes
         # A model of nuScenes itself may be tried on a dataset that has only some of its classes.
         others = () if dataset.is_official else official.CLASSES
-        self.classes, self.scored = tuple(dict.fromkeys([*own, *others])), len(own)
+        self.classes = tuple(dict.fromkeys([*own, *others]))
+        self.scored = len(own)
         self._renaming = renaming
         self.attributes = list(dict.fromkeys(["", *official.ATTRIBUTES, *dataset.attributes]))
         self.tokens: list[str] = []
@@ -182,7 +184,8 @@ class _Reader:
         return len(self._rows)
 
     def add(self, token: str, text: msgspec.Raw) -> int:
-        rows, where = _decode(self.decoder, self.path, token, text), f"{self.path}, sample {token}"
+        rows = _decode(self.decoder, self.path, token, text)
+        where = f"{self.path}, sample {token}"
         require(len(rows) <= MAX_BOXES, f"{where}: has {len(rows)} boxes; the limit is {MAX_BOXES}")
         if others := set(map(attrgetter("sample_token"), rows)) - {token, ""}:
             raise InputError(f"{where}: holds a box whose sample_token is {min(others)}")
@@ -249,12 +252,14 @@ def as_submitted(dataset: NuScenesDataset, index: int, boxes: Boxes) -> Boxes:
     """
     assert boxes.scores is not None
     tracks = boxes.track_ids is not None
-    source, scored = f"sample {dataset.ids[index]}", {n.casefold() for n in dataset.scored_classes}
+    source = f"sample {dataset.ids[index]}"
+    scored = {n.casefold() for n in dataset.scored_classes}
     others = [name for name in boxes.names if name.casefold() not in scored]
     record(_NOT_SUBMITTED, source, len(others), len(boxes), others)
     boxes = boxes.relabelled(dataset.tracked_classes if tracks else dataset.scored_classes)
     assert boxes.scores is not None
-    order, count = np.argsort(-boxes.scores, kind="stable"), len(boxes)
+    order = np.argsort(-boxes.scores, kind="stable")
+    count = len(boxes)
     sound = np.isfinite(boxes.geometry).all(axis=1) & np.isfinite(boxes.scores)
     boxes = boxes[order[sound[order]][:MAX_BOXES]]
     record(_SURPLUS, source, count - len(boxes), count)

@@ -16,7 +16,8 @@ def merge(
     """(N, 3+) scans, the keyframe's first -> x, y and z in its frame, and then these `columns` of
     theirs, where -1 stands for the age.
     """
-    cloud, count = np.empty((sum(map(len, scans)), 3 + len(columns)), np.float32), 0
+    cloud = np.empty((sum(map(len, scans)), 3 + len(columns)), np.float32)
+    count = 0
     for number, (scan, matrix, age) in enumerate(zip(scans, key_from_scans, ages, strict=True)):
         near = _NEAR if drop_near or number > 0 else 0.0
         count += _append(scan, columns, matrix, age, near, cloud[count:])

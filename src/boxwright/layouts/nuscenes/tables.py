@@ -120,7 +120,9 @@ def table_path(folder: Path, kind: type[Row]) -> Path:
 
 def read_batches[R: Row](folder: Path, kind: type[R]) -> Iterator[list[R]]:
     """The table's rows in at least one batch. Trainval's would not fit in 4 GB at once."""
-    path, start, done = table_path(folder, kind), 0, 0
+    path = table_path(folder, kind)
+    start = 0
+    done = 0
     text, listed = map_file(path), list[kind]  # type: ignore[valid-type]
     # A cut that is not between two rows leaves a quote or a bracket open, so it cannot go unseen.
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):

@@ -52,7 +52,8 @@ def _filled(dataset: NuScenesDataset, listing: Listing) -> tuple[Tracks, Array]:
     assert boxes.track_ids is not None
     keys = boxes.track_ids * len(dataset.scene_names) + dataset.scenes[frames]
     _, firsts, ids, sizes = np.unique(keys, True, True, True)
-    order, means = np.argsort(ids, kind="stable"), np.zeros(len(sizes))
+    order = np.argsort(ids, kind="stable")
+    means = np.zeros(len(sizes))
     for size in np.unique(sizes) if boxes.scores is not None else ():
         members = order[(sizes.cumsum() - sizes)[sizes == size, None] + np.arange(size)]
         means[sizes == size] = boxes.scores[members].mean(axis=1)  # type: ignore[index]
@@ -67,7 +68,8 @@ def _filled(dataset: NuScenesDataset, listing: Listing) -> tuple[Tracks, Array]:
     values = np.column_stack([boxes.geometry[:, :2], means[ids]])
     added = (1 - later[:, None]) * values[left] + later[:, None] * values[right]
 
-    frames, values = np.append(frames, between), np.vstack([values, added])
+    frames = np.append(frames, between)
+    values = np.vstack([values, added])
     order = np.lexsort((np.append(np.full(len(ids), -1), firsts[ids[right]]), frames))
     sources = np.append(np.arange(len(ids)), right)[order]
     tracks = Tracks(frames[order], ids[sources], values[order, :2], values[order, 2])

@@ -59,7 +59,9 @@ class Coder:
         grid, (rows, columns) = self.grid, self.grid.shape
         u = (boxes[..., 0:1] - grid.low[0]) / grid.cell[0]
         v = (boxes[..., 1:2] - grid.low[1]) / grid.cell[1]
-        column, row, yaw = u.floor(), v.floor(), boxes[..., 6:7]
+        column = u.floor()
+        row = v.floor()
+        yaw = boxes[..., 6:7]
         on_map = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
         cells = torch.where(on_map, row * columns + column, -1).long().squeeze(-1)
         makers = {

@@ -36,11 +36,14 @@ class Decoder(nn.Module):
 
     def forward(self, logits: Tensor, codes_at: Callable[[Tensor], Tensor]) -> Detections:
         """`logits` are (B, classes, H, W); `codes_at` maps (B, groups, K) cells to their codes."""
-        config, frames, (groups, size) = self.config, len(logits), self.members.shape
+        config = self.config
+        frames = len(logits)
+        groups, size = self.members.shape
         maps = logits.flatten(2).index_select(1, self.members.ravel()).unflatten(1, (groups, size))
         best, cells = maps.amax(2).topk(min(config.candidates, maps.shape[3]))
         scores = best.float().sigmoid()
-        codes, confident = codes_at(cells).float(), scores > config.min_score
+        codes = codes_at(cells).float()
+        confident = scores > config.min_score
         if self.coder.iou:
             guesses = codes[..., self.coder.parts["iou"].start]
             scores, order = corrected_score(scores, guesses, config.iou_share).topk(cells.shape[2])

@@ -32,7 +32,8 @@ def make_targets(
 ) -> Targets:
     """`steps` (S, 2) lead from an object's cell to those that learn its box."""
     grid = coder.grid
-    (rows, columns), (cells, codes) = grid.shape, coder.encode(boxes)
+    rows, columns = grid.shape
+    cells, codes = coder.encode(boxes)
     real = (cells >= 0) & (labels >= 0)
     length, width = boxes[..., 3] / grid.cell[0], boxes[..., 4] / grid.cell[1]
     radii = peak_radius(length, width, config.peak_overlap).long().clamp(min=config.min_radius)

@@ -27,7 +27,9 @@ class CenterPoint(nn.Module):
 
     def __init__(self, config: CenterPointConfig, point_fields: int) -> None:
         super().__init__()
-        self.config, sizes, loss = config, [len(group) for group in config.groups], config.loss
+        self.config = config
+        sizes = [len(group) for group in config.groups]
+        loss = config.loss
         options = config.double_angle, loss.direction_weight > 0, loss.iou_score_weight > 0
         self.coder = coder = Coder(config.map_grid, config.velocity, *options)
         self.encoder = encoder_type(config)(point_fields, config)
@@ -68,8 +70,10 @@ class CenterPoint(nn.Module):
         logits, shared = self.head(features)
         codes_at = partial(self.head.boxes, shared)
         if flip:
-            logits, codes_at = flip.logits(logits), partial(flip.codes, codes_at)
-        found, frames = self.decoder(logits, codes_at), len(logits)
+            logits = flip.logits(logits)
+            codes_at = partial(flip.codes, codes_at)
+        found = self.decoder(logits, codes_at)
+        frames = len(logits)
         labels = torch.where(seen[:frames, None], found.labels, -1)
         return found._replace(labels=labels), features[:frames]
 

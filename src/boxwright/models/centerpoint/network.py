@@ -62,7 +62,8 @@ class CenterHead(nn.Module):
         gain: float = 1.0,
     ) -> None:
         super().__init__()
-        groups, classes = len(group_sizes), sum(group_sizes)
+        groups = len(group_sizes)
+        classes = sum(group_sizes)
         self.shared = ConvNorm(inputs, channels)
         self.heat_hidden = ConvNorm(channels, groups * channels)
         self.heat = nn.Conv2d(channels, classes, 3)  # each class reads its own group's channels

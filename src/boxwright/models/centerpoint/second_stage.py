@@ -26,7 +26,8 @@ def features_under(maps: Tensor, boxes: Tensor, grid: Grid) -> Tensor:
 
     As published, a cell's value lies at its corner. Points off the map read its edge.
     """
-    cos, sin = boxes[..., 6:7].cos(), boxes[..., 6:7].sin()
+    cos = boxes[..., 6:7].cos()
+    sin = boxes[..., 6:7].sin()
     along = torch.cat([cos, sin], -1) * boxes[..., 3:4] / 2
     across = torch.cat([-sin, cos], -1) * boxes[..., 4:5] / 2
     points = boxes[..., None, :2] + torch.stack([0 * along, along, -along, across, -across], 2)
@@ -62,7 +63,10 @@ def refined(proposals: Tensor, changes: Tensor) -> Tensor:
 
 
 def _rotated(vectors: Tensor, yaw: Tensor) -> Tensor:
-    x, y, cos, sin = vectors[..., :1], vectors[..., 1:2], yaw.cos(), yaw.sin()
+    x = vectors[..., :1]
+    y = vectors[..., 1:2]
+    cos = yaw.cos()
+    sin = yaw.sin()
     return torch.cat([cos * x - sin * y, sin * x + cos * y], -1)
 
 
@@ -126,7 +130,8 @@ class SecondStage(nn.Module):
         same = found.labels[:, :, None] == labels[:, None]
         overlaps, partners = torch.where(same, paired_iou(*pairs), 0).max(2)
         rows = sampled(overlaps, found.labels >= 0, self.config.samples)
-        overlaps, real = overlaps.gather(1, rows), found.labels.gather(1, rows) >= 0
+        overlaps = overlaps.gather(1, rows)
+        real = found.labels.gather(1, rows) >= 0
         proposals = found.boxes.take_along_dim(rows[..., None], 1)
         truth = boxes.take_along_dim(partners.gather(1, rows)[..., None], 1)
 

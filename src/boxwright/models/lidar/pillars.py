@@ -49,7 +49,9 @@ class PointLayer(nn.Module):
 
     def forward(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """The product has the type of `x`, and is then rounded to `dtype`."""
-        weight, inputs, moments = self.linear.weight / self.units, len(self.units), None
+        weight = self.linear.weight / self.units
+        inputs = len(self.units)
+        moments = None
         # In chunks, the long sums over points run in parallel and are finished in float32.
         learning = self.training or self.linear.weight.requires_grad
         chunks = x.unflatten(0, (math.gcd(len(x), 128), -1)) if learning else x[None]
@@ -89,8 +91,10 @@ class PillarEncoder(BevEncoder):
 
         The first layer always runs in float32: bfloat16 would round positions by up to 25 cm.
         """
-        frames, cell_count = len(cells), len(cells) * math.prod(self.shape)
-        cells, features = cells.ravel(), features.flatten(0, 1)
+        frames = len(cells)
+        cell_count = len(cells) * math.prod(self.shape)
+        cells = cells.ravel()
+        features = features.flatten(0, 1)
         with without_autocast(features):
             values = self.layers[0](features, dtype if len(self.layers) == 1 else None)
             for layer in self.layers[1:]:

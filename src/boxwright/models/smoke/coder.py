@@ -97,7 +97,8 @@ class Coder(nn.Module):
     def corners(self, boxes: Tensor) -> Tensor:
         """(..., 7) camera boxes -> (..., 8, 3)."""
         along, down, across = (boxes[..., None, SIZE] * self.unit_corners).unbind(-1)
-        cos, sin = boxes[..., 6:7].cos(), boxes[..., 6:7].sin()
+        cos = boxes[..., 6:7].cos()
+        sin = boxes[..., 6:7].sin()
         turned = torch.stack([along * cos + across * sin, down, across * cos - along * sin], -1)
         return boxes[..., None, POSITION] + turned
 

@@ -67,7 +67,8 @@ class SmokeConfig(ModelSettings, frozen=True, kw_only=True, tag="smoke"):
         return self.image_size[1] // self.strides[0], self.image_size[0] // self.strides[0]
 
     def __post_init__(self) -> None:
-        names, first = {name.casefold() for name in self.classes}, self.strides[0]
+        names = {name.casefold() for name in self.classes}
+        first = self.strides[0]
         require(len(names) == len(self.classes), "model.classes names a class twice")
         for name in *self.code.sizes, *self.code.depths:
             require(

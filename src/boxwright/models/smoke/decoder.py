@@ -25,7 +25,9 @@ def pick(
     rows, columns = logits.shape[2:]
     peaks = torch.where(logits == functional.max_pool2d(logits, 3, 1, 1), logits, -torch.inf)
     best, places = peaks.flatten(1).topk(min(config.keep, logits.shape[1:].numel()))
-    labels, places, scores = places // (rows * columns), places % (rows * columns), best.sigmoid()
+    labels = places // (rows * columns)
+    places = places % (rows * columns)
+    scores = best.sigmoid()
     cells = torch.stack([places % columns, places // columns], -1)
     boxes = coder.decode(cells, codes_at(places), labels, grid_from_cam[:, None])
     shown = (scores > config.min_score) & (boxes[..., 2] > 0)

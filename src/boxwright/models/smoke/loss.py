@@ -47,7 +47,8 @@ class Criterion(nn.Module):
 
         An object counts if it is in front of the camera and its key point is on the map.
         """
-        (rows, columns), classes = self.shape, len(coder.sizes)
+        rows, columns = self.shape
+        classes = len(coder.sizes)
         cells = key_point(boxes, grid_from_cam[:, None]).floor().long()
         cells = cells[:, :, None] + self.steps
         valid = (cells >= 0).all(-1) & (cells[..., 0] < columns) & (cells[..., 1] < rows)

@@ -23,7 +23,9 @@ class Smoke(nn.Module):
     def __init__(self, config: SmokeConfig, pretrained: bool = False) -> None:
         """The coder's priors are placeholders until they are fitted or loaded."""
         super().__init__()
-        self.config, classes, code = config, len(config.classes), config.code
+        self.config = config
+        classes = len(config.classes)
+        code = config.code
         norm = GroupNorm if config.norm == "group" else nn.BatchNorm2d
         self.backbone = Backbone(
             config.backbone, config.strides, pretrained, config.norm == "group"

@@ -64,8 +64,10 @@ class AggregatingNeck(nn.Module):
 
     def __init__(self, channels: Sequence[int], norm: Norm, deformable: bool) -> None:
         super().__init__()
-        unit, levels = partial(_unit, norm=norm, deformable=deformable), len(channels)
-        self.out_channels, self.rounds = channels[0], nn.ModuleList()
+        unit = partial(_unit, norm=norm, deformable=deformable)
+        levels = len(channels)
+        self.out_channels = channels[0]
+        self.rounds = nn.ModuleList()
         for fine in reversed(range(levels - 1)):
             merges = (
                 Merge(channels[fine + 1], channels[fine], 2, unit) for _ in range(fine + 1, levels)
@@ -112,8 +114,10 @@ class Head(nn.Module):
 
     def __init__(self, inputs: int, channels: int, classes: int, norm: Norm) -> None:
         super().__init__()
-        self.heat_hidden, self.heat = _unit(inputs, channels, norm), nn.Conv2d(channels, classes, 1)
-        self.code_hidden, self.code = _unit(inputs, channels, norm), nn.Linear(channels, 8)
+        self.heat_hidden = _unit(inputs, channels, norm)
+        self.heat = nn.Conv2d(channels, classes, 1)
+        self.code_hidden = _unit(inputs, channels, norm)
+        self.code = nn.Linear(channels, 8)
         nn.init.constant_(self.heat.bias, HEAT_BIAS)  # type: ignore[arg-type]
         nn.init.zeros_(self.code.bias)
 

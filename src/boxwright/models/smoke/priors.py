@@ -16,7 +16,8 @@ def fitted_coder(config: SmokeConfig, boxes: Array, labels: Array, focal_lengths
 
     A class with no labels gets the statistics of all. A note counts the sizes out of reach.
     """
-    code, reference = config.code, float(np.median(focal_lengths))
+    code = config.code
+    reference = float(np.median(focal_lengths))
     values = np.column_stack([boxes[:, SIZE], boxes[:, 2] * reference / focal_lengths])
     sizes, depths = [], []
     for label, name in enumerate(config.classes):

@@ -115,7 +115,8 @@ class SparseDriveConfig(ModelSettings, frozen=True, kw_only=True, tag="sparsedri
         return np.hypot(*points[:, :2].T) < self.range
 
     def __post_init__(self) -> None:
-        names, strides = {name.casefold() for name in self.classes}, self.strides
+        names = {name.casefold() for name in self.classes}
+        strides = self.strides
         require(len(names) == len(self.classes), "model.classes names a class twice")
         known = {*self.classes, *LossConfig().by_class, *LossConfig().no_front}
         for name in *self.loss.by_class, *self.loss.no_front:

@@ -28,7 +28,8 @@ def rank(
     logits: Tensor, anchors: Tensor, quality: Tensor, config: DecodeConfig, tracks: bool
 ) -> Ranked:
     """The most probable (query, class) pairs. For `tracks`, only each query's best class."""
-    classes, every = logits.shape[2], logits.sigmoid()
+    classes = logits.shape[2]
+    every = logits.sigmoid()
     once = tracks or config.best_class
     candidates = every.amax(2) if once else every.flatten(1)
     probability, places = candidates.topk(min(config.keep, candidates.shape[1]))
@@ -57,7 +58,9 @@ def inherit(found: Ranked, ids: Tensor, remembered: Tensor) -> tuple[Tensor, Ten
     Without this, suppression would end a track whenever a newer query outscored its own.
     """
     rows = torch.arange(ids.shape[1], device=ids.device)
-    shown, centres, reach = found.labels >= 0, found.boxes[..., :2], found.boxes[..., 3:5].amax(-1)
+    shown = found.labels >= 0
+    centres = found.boxes[..., :2]
+    reach = found.boxes[..., 3:5].amax(-1)
     gaps = torch.linalg.vector_norm(centres[:, :, None] - centres[:, None], dim=-1)
     near = (gaps < reach[..., None].clamp(min=_LEAST_SIDE) / 2) & shown[..., None]
     near &= found.classes[..., None] == found.classes[:, None]

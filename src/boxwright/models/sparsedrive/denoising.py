@@ -49,7 +49,8 @@ class Denoiser(nn.Module):
             functional.pad(x, (0, spare), value=-1)[:, :slots] for x in (labels, objects)
         )
         targets = functional.pad(targets, (0, 0, 0, spare))[:, None, :slots]
-        known, targets = targets.isfinite(), targets.nan_to_num(0, 0, 0)
+        known = targets.isfinite()
+        targets = targets.nan_to_num(0, 0, 0)
         near, far = 2 * torch.rand(2, len(labels), groups, slots, 10, device=labels.device) - 1
         anchors = torch.cat(
             [targets + near * self.noise, targets + (far + far.sign()) * self.noise], 2
@@ -95,8 +96,10 @@ class Denoiser(nn.Module):
         A query whose object has no label in this frame is background.
         """
         same = (noisy.objects[..., None] == objects[:, None]) & (labels >= 0)[:, None]
-        paired, rows = same.any(-1) & noisy.real, same.int().argmax(-1)
-        labels, targets = labels.gather(1, rows), rows_of(targets, rows)
+        paired = same.any(-1) & noisy.real
+        rows = same.int().argmax(-1)
+        labels = labels.gather(1, rows)
+        targets = rows_of(targets, rows)
         focal = torch.where(noisy.real, background_loss(logits), 0)
         focal = focal + correction(logits, labels, paired.expand(focal.shape))
         errors = (anchors[..., :10] - targets.nan_to_num(0, 0, 0)).abs() * self.criterion.by_entry

@@ -35,13 +35,13 @@ class Outputs(NamedTuple):
 class Layer(nn.Module):
     def __init__(self, config: SparseDriveConfig, attends: bool) -> None:
         super().__init__()
-        head, channels, levels = config.head, config.channels, len(config.strides)
+        head = config.head
+        channels = config.channels
+        levels = len(config.strides)
         if attends:
             self.temporal = Attention(2 * channels, head.heads, head.dropout)
-            self.mutual, self.norm = (
-                Attention(2 * channels, head.heads, head.dropout),
-                LayerNorm(channels),
-            )
+            self.mutual = Attention(2 * channels, head.heads, head.dropout)
+            self.norm = LayerNorm(channels)
         self.aggregation = DeformableAggregation(
             channels, levels, head.groups, head.learned_points, head.sample_dropout, head.polar
         )
@@ -138,8 +138,10 @@ class Head(nn.Module):
         masks: tuple[Tensor, Tensor | None],
     ) -> Tensor:
         """Features and embeddings go side by side. With no memory, queries read each other."""
-        queries, size = torch.cat([features, embeddings], -1), self.config.memory.size
-        old, spare = memory.features.to(features.dtype), (0, 0, 0, features.shape[1] - size)
+        queries = torch.cat([features, embeddings], -1)
+        size = self.config.memory.size
+        old = memory.features.to(features.dtype)
+        spare = (0, 0, 0, features.shape[1] - size)
         past = torch.cat([old, embeddings[:, :size]], -1), self.widen(old)
         remembers = memory.valid & (size > 0)
         keys, values = (either(remembers, functional.pad(x, spare), queries) for x in past)

@@ -116,10 +116,14 @@ class Refinement(nn.Module):
 
     def __init__(self, channels: int, classes: int, polar: bool) -> None:
         super().__init__()
-        self.polar, self.gain = polar, nn.Parameter(torch.ones(11))
-        self.box_body, self.box = Mlp(channels, channels, 2, 2), nn.Linear(channels, 11)
-        self.class_body, self.classes = Mlp(channels, channels, 1, 2), nn.Linear(channels, classes)
-        self.quality_body, self.quality_out = Mlp(channels, channels, 1, 2), nn.Linear(channels, 2)
+        self.polar = polar
+        self.gain = nn.Parameter(torch.ones(11))
+        self.box_body = Mlp(channels, channels, 2, 2)
+        self.box = nn.Linear(channels, 11)
+        self.class_body = Mlp(channels, channels, 1, 2)
+        self.classes = nn.Linear(channels, classes)
+        self.quality_body = Mlp(channels, channels, 1, 2)
+        self.quality_out = nn.Linear(channels, 2)
         nn.init.constant_(self.classes.bias, _CLASS_BIAS)
 
     def forward(self, located: Tensor, anchors: Tensor, interval: Tensor) -> Tensor:

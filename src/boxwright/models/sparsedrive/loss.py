@@ -41,11 +41,14 @@ class SetLoss(nn.Module):
         targets: Tensor,
         weights: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        config, logits = self.config, logits.float()
+        config = self.config
+        logits = logits.float()
         queries = self.matcher(logits, anchors, labels, targets, weights)
-        paired, rows = queries >= 0, queries.clamp(min=0)
+        paired = queries >= 0
+        rows = queries.clamp(min=0)
         count = global_sum(paired.sum((-2, -1))).clamp(min=1)
-        own, predicted = rows_of(logits, rows), rows_of(anchors, rows)[..., :10].float()
+        own = rows_of(logits, rows)
+        predicted = rows_of(anchors, rows)[..., :10].float()
         focal = background_loss(logits).sum((-2, -1)) + correction(own, labels, paired).sum(
             (-2, -1)
         )

@@ -90,8 +90,10 @@ class SparseDrive(nn.Module):
     ) -> tuple[dict[str, Tensor], tuple[Memory, Noisy]]:
         """Named scalars to be summed, and what the next frame takes as `past`."""
         config, count, denoiser = self.config, self.config.queries, self.denoiser
-        (memory, interval), old = past[0].recalled(motion, config.memory), past[1]
-        maps, known = self.maps(views.images, dtype), (truth.labels, encode(truth.boxes))
+        memory, interval = past[0].recalled(motion, config.memory)
+        old = past[1]
+        maps = self.maps(views.images, dtype)
+        known = (truth.labels, encode(truth.boxes))
         noisy = None
         if config.denoising.groups:
             noisy = (
