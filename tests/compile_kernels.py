@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import torch
 import triton
+from msgspec.structs import replace
 from support import SMALL_NETWORK, SMALL_VOXELS, random_batch
 from triton.backends.compiler import GPUTarget
 
@@ -69,9 +70,10 @@ launch, triton.JITFunction.run = triton.JITFunction.run, compile_only
 
 batch = [tensor.to("meta") for tensor in random_batch(np.random.default_rng(0))]
 capacity, published = Capacity([4096] * 5), load_recipe("centerpoint-nuscenes-voxel").model
+narrow = replace(SMALL_VOXELS, voxels=replace(SMALL_VOXELS.voxels, channels=(16,) * 5))
 for config, dtype in (
     *some((SMALL_NETWORK, USUAL), (SMALL_NETWORK, torch.float32)),
-    (published if THOROUGH else SMALL_VOXELS, USUAL),
+    (published if THOROUGH else narrow, USUAL),
 ):
     model = CenterPoint(config, 5)
     frozen(model, dtype).to("meta")(batch[0], dtype, capacity)

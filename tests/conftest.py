@@ -1,3 +1,5 @@
+import atexit
+import gc
 import importlib.util
 import os
 import shutil
@@ -19,6 +21,7 @@ from support import TINY, Tables
 
 from boxwright import omissions
 from boxwright.cli import main
+from boxwright.cli.allocator import keep_freed_memory
 from boxwright.detectors.recipes import load_recipe
 from boxwright.detectors.trainer import train
 from boxwright.layouts.kitti.simulated import simulate_kitti
@@ -32,6 +35,11 @@ if not torch.cuda.is_available():
 
 
 def pytest_collection_modifyitems(items):
+    # The commands' own tuning, which suits a long test process as well.
+    keep_freed_memory()
+    gc.freeze()
+    atexit.register(gc.unfreeze)  # Triton complains of objects that are left alive
+    gc.set_threshold(20_000, 20, 1000)
     for item in items:
         if "gpu" in item.keywords and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))

@@ -97,9 +97,9 @@ def test_only_earlier_results_of_the_same_kind_are_replaced(trained, tables, run
     found.write_text(json.dumps(labels_as_results(root)))
     run("track", root, found, "--out", tracks)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.json")}
-    for path in found, tables.folder / "scene.json":
-        assert "--force" in run("track", root, found, "--out", path, status=2)
-        assert "--force" in run("eval", root, tracks, "--json", path, status=2)
+    for path, advice in (found, "--force"), (tables.folder / "scene.json", "a dataset's own"):
+        assert advice in run("track", root, found, "--out", path, status=2)
+        assert advice in run("eval", root, tracks, "--json", path, status=2)
     assert "--force" in run("predict", trained[0], root, "--out", tracks, status=2)
     assert "holds tracks" in run("track", root, tracks, "--out", tmp_path / "x.json", status=2)
     run("track", root, found, "--out", tracks)

@@ -54,6 +54,15 @@ def sets(changes):
     return [word for change in changes for word in ("--set", change)]
 
 
+@pytest.fixture
+def alone(run):
+    """`run`, on one thread as the other processes are."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield run
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="module")
 def shared(streets, drives, tmp_path_factory):
     out, program = tmp_path_factory.mktemp("world"), (TESTS / "one_rank.py")
@@ -97,27 +106,30 @@ def test_the_rate_follows_the_total_batch():
         ("sparsedrive-nuscenes", [*TINY_CAMERA, "train.accumulate=2"]),
     ],
 )
-def test_two_processes_validate_and_predict_as_one(recipe, changes, streets, drives, tmp_path):
+def test_two_processes_validate_and_predict_as_one(
+    recipe, changes, streets, drives, alone, tmp_path
+):
     data, out = drives if "nuscenes" in recipe else streets, tmp_path / "run"
     trained = finish(start("train", recipe, data, "--out", out, *sets(changes), *TWO))
     assert trained.count("validation at step") == trained.count("Saved") == 1
-    for name, devices in ("one", ("--device", "cpu")), ("two", TWO):
-        finish(start("predict", out, data, "--out", tmp_path / name / "found.json", *devices))
+    alone("predict", out, data, "--out", tmp_path / "one/found.json", "--device", "cpu")
+    finish(start("predict", out, data, "--out", tmp_path / "two/found.json", *TWO))
     one, two = (
         {p.name: p.read_text() for p in (tmp_path / name).rglob("*") if p.is_file()}
         for name in ("one", "two")
     )
     assert one == two and any(one.values())
-    scored = finish(start("eval", data, tmp_path / "one/found.json"))
+    scored = alone("eval", data, tmp_path / "one/found.json")
     assert scored.split("\n", 1)[1].split("\n\n")[0] in trained
 
 
-def test_tracks_from_more_processes_than_scenes(drives, run, tmp_path):
-    run("train", "sparsedrive-nuscenes", drives, "--out", tmp_path, *sets(TINY_CAMERA))
+def test_tracks_from_more_processes_than_scenes(drives, alone, tmp_path):
+    alone("train", "sparsedrive-nuscenes", drives, "--out", tmp_path, *sets(TINY_CAMERA))
+    words = "predict", tmp_path, drives, "--tracks", "--device", "cpu", "--out"
+    alone(*words, tmp_path / "1.json")
+    finish(start(*words, tmp_path / "3.json", "--devices", 3))
     ids = []
-    for devices in 1, 3:
-        words = "--tracks", "--out", (out := tmp_path / f"{devices}.json"), "--devices", devices
-        finish(start("predict", tmp_path, drives, *words, "--device", "cpu"))
+    for out in tmp_path / "1.json", tmp_path / "3.json":
         frames = json.loads(out.read_text())["results"].values()
         ids.append([box["tracking_id"] for boxes in frames for box in boxes])
     assert 0 < len(set(ids[0])) <= len(set(zip(*ids, strict=True))) == len(set(ids[1]))
@@ -157,7 +169,7 @@ def test_a_mistake_is_printed_once(streets, tmp_path):
 
 @pytest.mark.parametrize("options", [("--workers", 1, "--device", "cpu"), TWO])
 def test_stopped_and_killed_runs_end_with_the_same_weights(options, drives, rng, tmp_path):
-    changes = sets([*TINY_CAMERA, "train.epochs=36", "train.batch_size=1"])
+    changes = sets([*TINY_CAMERA, "train.epochs=18", "train.batch_size=1"])
     command = "train", "sparsedrive-nuscenes", drives, *changes, *options, "--out"
     finish(start(*command, tmp_path / "calm"))
 

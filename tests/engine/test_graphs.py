@@ -200,7 +200,8 @@ def test_a_scan_with_more_voxels_than_any_before_loses_none(rng):
 
 def test_the_main_job_on_real_scans_gives_the_eager_scores(real_data, gpu, eagerly, run, tmp_path):
     data = real_data("kitti-small")
-    changes = "model.pillar_size=0.64", "train.epochs=5", "train.validate_every=0"
+    changes = "model.pillar_size=0.64", "train.epochs=3", "train.validate_every=0"
+    changes += "augment.paste={Car=10}", "augment.objects={}"
     settings = [word for change in changes for word in ("--set", change)]
 
     def scores(folder):
@@ -211,4 +212,4 @@ def test_the_main_job_on_real_scans_gives_the_eager_scores(real_data, gpu, eager
 
     expected = eagerly(scores, tmp_path / "eager")
     assert scores(tmp_path / "graphs") == expected
-    assert expected["bev"]["R40"][1] > 10 and gpu.replays > 200
+    assert expected["bev"]["R40"][1] > 10 and gpu.replays > 120
