@@ -8,10 +8,10 @@ from support import random_boxes
 
 import boxwright as bw
 from boxwright.data.augment import bank as banks
-from boxwright.data.augment.objects import ObjectsConfig, vary_objects
 from boxwright.data.augment.paste import paste
 from boxwright.data.augment.scene import AugmentConfig, move_scene
 from boxwright.data.inside import points_inside
+from boxwright.data.objects import ObjectsConfig, vary_objects
 from boxwright.data.selection import DataConfig
 from boxwright.detectors.centerpoint.batches import PointBatches, collate
 from boxwright.detectors.recipes import load_recipe

@@ -17,8 +17,8 @@ from scipy.spatial.transform import Rotation
 from support import read_cloud, yard
 
 import boxwright as bw
-from boxwright.data.augment.objects import ObjectsConfig, vary_objects
 from boxwright.data.io.rows import read_boxes
+from boxwright.data.objects import ObjectsConfig, vary_objects
 from boxwright.layouts.kitti.calibration import calibration_text
 from boxwright.layouts.kitti.convert import boxes_from_rows, rows_from_boxes
 

@@ -1,1 +1,1 @@
-"""Augmentation of scenes, objects and images."""
+"""Augmentation of scenes and images, and GT sampling."""

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from boxwright.data.augment.images import ImagesConfig
-from boxwright.data.augment.objects import ObjectsConfig
+from boxwright.data.objects import ObjectsConfig
 from boxwright.errors import require
 from boxwright.geometry import Array, Boxes, rotation_z
 from boxwright.ops.cpu.compiling import kernel

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from boxwright.data import Dataset
 from boxwright.data.augment.bank import ObjectBank
-from boxwright.data.augment.objects import vary_objects
 from boxwright.data.augment.paste import paste
 from boxwright.data.augment.scene import move_scene
+from boxwright.data.objects import vary_objects
 from boxwright.engine.distributed.world import ALONE, World
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.training.batches import (
