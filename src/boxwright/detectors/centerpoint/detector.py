@@ -99,6 +99,3 @@ class LidarDetector(Detector):
 
     def _with_spare(self, batch: Tensor) -> list[int]:
         return [int(_SPARE_VOXELS * rows) for rows in self._rows_needed(batch)]
-
-    def check(self, dataset: Dataset, index: int) -> None:
-        dataset.check_scans(index, self._points.data.sweeps)

@@ -1,6 +1,7 @@
 """A trained monocular model, ready to find boxes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class MonoDetector(SingleFrameDetector):
         return image, in_cells(projection, self.config)
 
     def boxes(self, frame: Frame, found: Mapping[str, Array]) -> Boxes:
-        shown = found["labels"] >= 0
+        in_camera = self._best_first(frame, found)
         camera, _ = camera_of(frame, self.config)
-        geometry = upright_in_lidar(camera, found["boxes"][shown].astype(np.float64), self.config)
-        return Boxes(geometry, found["labels"][shown], self.classes, found["scores"][shown])
+        geometry = upright_in_lidar(camera, in_camera.geometry.astype(np.float64), self.config)
+        return replace(in_camera, geometry=geometry)

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from boxwright.data import Dataset, Frame
-from boxwright.data.augment.images import require_image
 from boxwright.data.io.clock import LONGEST_GAP
 from boxwright.detectors.sparsedrive.inputs import framed, framing_of
 from boxwright.engine.inference.detector import Detector, RunOptions
@@ -73,10 +72,6 @@ class MultiViewDetector(Detector):
         for frame, views in self._read(dataset, partial(framed, framing=self._framing)):
             boxes, memory = self._step(frame, views, memory, tracks)
             yield boxes
-
-    def check(self, dataset: Dataset, index: int) -> None:
-        for name, camera in dataset[index].cameras.items():
-            require_image(camera, f"camera {name} of frame {dataset.ids[index]}")
 
     @torch.inference_mode()
     def _step(

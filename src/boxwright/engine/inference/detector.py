@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from boxwright.data import Dataset, Frame
+from boxwright.data.augment.images import require_image
 from boxwright.engine.devices import describe, pick_device, pick_dtype
 from boxwright.engine.graphs.graph import Step
 from boxwright.engine.graphs.replay import Replayed
@@ -91,9 +92,13 @@ class Detector(ABC):
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
         """The boxes of each frame in turn. With `tracks`, they have `track_ids`."""
 
-    @abstractmethod
     def check(self, dataset: Dataset, index: int) -> None:
         """Raise now if a file that this frame needs is missing."""
+        if "lidar" in self.sensors:
+            dataset.check_scans(index, self._points.data.sweeps)
+        if "camera" in self.sensors:
+            for name, camera in dataset[index].cameras.items():
+                require_image(camera, f"camera {name} of frame {dataset.ids[index]}")
 
     def _network(self, method: "Method[Any, Any]", model: Any, options: RunOptions) -> Network:
         return method.network(model, self.dtype)
@@ -176,9 +181,6 @@ class SingleFrameDetector(Detector):
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
         prepared = self._read(dataset, self._prepared)
         return self._linked(((frame, self._detect(frame, x)) for frame, x in prepared), tracks)
-
-    def check(self, dataset: Dataset, index: int) -> None:
-        self._prepared(dataset[index])
 
     def _prepared(self, frame: Frame) -> Sequence[Array] | None:
         """None if there is nothing to look at."""

@@ -41,8 +41,8 @@ def onnx_network(graph: bytes, name: object, device: torch.device) -> tuple[str,
         where = f"{device_name(torch.device('cpu'))}, since only onnxruntime-gpu can use the GPU"
     cameras = shapes.get("images", (0, 0))[1]
     outputs = tuple(output.name for output in session.get_outputs())
-    runtime = f"{where}, by ONNX Runtime in the file's precision"
-    return header, Exported(run, runtime, outputs, cameras)
+    where += ", by ONNX Runtime in the file's precision"
+    return header, Exported(run, where, outputs, cameras)
 
 
 def tensorrt() -> Any:
