@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from support import SETTINGS, TESTS, assert_same_rows
 
 import boxwright as bw
 from boxwright import layouts, plugins
+from boxwright.extend.layouts import PlainResults, Renaming
 
 EXAMPLE = TESTS.parent / "examples/plugin"
 QUICK = {"train.epochs": 2, "model.pillar_size": 0.8, "model.decode.min_score": 0.01}
@@ -172,3 +174,11 @@ def test_force_replaces_no_file_of_a_dataset(site, logbook, copy, tables, run):
         before = (root / name).read_bytes()
         assert "a dataset's own" in run("check", root, "--json", root / name, "--force", status=2)
         assert (root / name).read_bytes() == before
+
+
+def test_plain_results_rename_both_sides(site, logbook):
+    dataset = bw.open_dataset(logbook)
+    found = [replace(frame.boxes, scores=np.ones(len(frame.boxes))) for frame in dataset]
+    results = PlainResults(dataset, found, Renaming({"Car": "Auto"}))
+    assert "Auto" in results.labels(0).names and results.labels(0).names == results.boxes(0).names
+    assert results.scores()[0].summary["classes"]["Auto"]["bev"]["0.5"] == pytest.approx(100)

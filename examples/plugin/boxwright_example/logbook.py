@@ -89,7 +89,6 @@ class Logbook(Dataset):
             entry.id,
             self.sensor_path(index, "lidar"),
             self.scans.format,
-            boxes=self.boxes(index) if self.has_labels(index) else None,
             cameras={"front": camera},
             scene=entry.drive,
             timestamp=entry.time,

@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
 
@@ -76,7 +77,7 @@ class Dataset(ABC):
         return len(self.ids)
 
     def __iter__(self) -> Iterator[Frame]:
-        return map(self.frame, range(len(self)))
+        return map(self._labelled_frame, range(len(self)))
 
     @overload
     def __getitem__(self, index: int | str) -> Frame: ...
@@ -87,12 +88,21 @@ class Dataset(ABC):
     def __getitem__(self, index: Any) -> Frame | Self:
         """The frame at a place or with an id, or a dataset of those in a slice, list or mask."""
         if isinstance(index, str):
-            return self.frame(self._places([index])[0])
+            return self._labelled_frame(self._places([index])[0])
         if isinstance(index, list) and all(isinstance(name, str) for name in index):
             return self.subset(self._places(index))
         places = [range(len(self))[row] for row in chosen_rows(index, len(self))]
         single = not isinstance(index, slice | list | tuple) and not getattr(index, "ndim", 0)
-        return self.frame(places[0]) if single and len(places) == 1 else self.subset(places)
+        if single and len(places) == 1:
+            return self._labelled_frame(places[0])
+        return self.subset(places)
+
+    def _labelled_frame(self, index: int) -> Frame:
+        """A reader's `frame` may leave the labels to `boxes`."""
+        frame = self.frame(index)
+        if frame.boxes is None and self.has_labels(index):
+            return replace(frame, boxes=self.boxes(index))
+        return frame
 
     def __contains__(self, name: object) -> bool:
         return name in self.ids

@@ -53,7 +53,13 @@ class Results(ABC):
 class PlainResults(Results):
     dataset: Dataset
     found: Sequence[Boxes]
-    renaming: Renaming = field(default_factory=Renaming)  # for the labels
+    renaming: Renaming = field(default_factory=Renaming)  # for labels and results alike
+
+    def __post_init__(self) -> None:
+        self.found = _renamed(self.found, self.renaming)
+
+    def labels(self, index: int) -> Boxes:
+        return _renamed([self.dataset.boxes(index)], self.renaming)[0]
 
     def boxes(self, index: int) -> Boxes:
         return self.found[index]
@@ -68,7 +74,7 @@ class PlainResults(Results):
 
     @cached_property
     def comparison(self) -> Comparison:
-        labels = _renamed(map(self.dataset.boxes, range(len(self.dataset))), self.renaming)
+        labels = list(map(self.labels, range(len(self.dataset))))
         scored = class_names(labels)
         known = {class_key(name) for name in scored}
         classes = scored + tuple(n for n in class_names(self.found) if class_key(n) not in known)
@@ -147,7 +153,7 @@ class ResultFormat:
     def read(self, dataset: Any, path: Path, partial: bool, renaming: Renaming) -> Results:
         """With `partial`, only the frames that have results. `renaming` is for the labels too."""
         dataset, files = result_files(dataset, path, partial)
-        found = _renamed((read_boxes(file, results=True) for file in files), renaming)
+        found = [read_boxes(file, results=True) for file in files]
         return PlainResults(dataset, found, renaming)
 
     def gather(self, dataset: Any, found: Iterable[Boxes]) -> Results:

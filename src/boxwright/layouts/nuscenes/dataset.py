@@ -123,6 +123,9 @@ class NuScenesDataset(Dataset):
         """(frames, 3): where the vehicle was at each LiDAR keyframe."""
         return self.index["capture_ego"][self.index["sample_scan"][self.samples], :3]
 
+    def has_labels(self, index: int) -> bool:
+        return self.is_labelled
+
     def frame(self, index: int) -> Frame:
         sample, table, form = self.samples[index], self.index, self.scans.format
         captures = self._captures.images(sample)
