@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import boxwright as bw
 from benchmarks import workloads
-from benchmarks.workloads import detector_of
+from benchmarks.runtimes import detector_of
 from boxwright.data.augment.images import Framing
 from boxwright.detectors.images import standardising
 from boxwright.detectors.recipes import load_recipe
@@ -62,7 +62,7 @@ def _stream(rng, frames):
     return model, images, _matrices(frames), (forwards, np.full(frames, 0.5))
 
 
-def training(precision, rng, device, passes=True):
+def training(rng, device, precision="auto", passes=True, own_layers=True):
     """Without `passes`, all frames go through at once, whatever the recipe says."""
     frames, config = (
         _frames(device),
@@ -78,13 +78,14 @@ def training(precision, rng, device, passes=True):
         *(*motion, boxes, labels, labels),
     )
     objective = MultiViewObjective(model.to(device), pick_dtype(precision, device), frames)
-    return partial(TrainStep(objective, config, 10_000).replayed(device), *batch)
+    step = TrainStep(objective, config, 10_000)
+    return partial(step.replayed(device) if own_layers else step, *batch)
 
 
-def streaming(precision, rng, device):
+def streaming(runtime, rng, device, precision="auto"):
     """From images on the device to tracked boxes there, with the memory carried on."""
     model, images, matrices, motion = _stream(rng, 1)
-    run = detector_of(model, device, precision).run
+    run = detector_of(model, device, precision, runtime=runtime).run
     inputs, memory = _on(device, images, matrices, *motion), _on(device, *model.blank_memory(1)[0])
 
     @torch.inference_mode()

@@ -5,74 +5,19 @@ from functools import partial
 import torch
 
 import boxwright as bw
-from benchmarks import cameras, files, growth, mono, peers, plain, voxels, workloads
+from benchmarks import cameras, files, growth, mono, peers, pillars, plain, voxels, workloads
+from benchmarks.runtimes import LAYERS, ONNX, OURS
 from benchmarks.workloads import NETWORKS
-from boxwright.detectors.centerpoint.batches import collate
-from boxwright.detectors.centerpoint.objectives import PointObjective
-from boxwright.engine.devices import pick_dtype
 from boxwright.engine.graphs.replay import Replayed
-from boxwright.engine.recipe import TrainConfig
-from boxwright.engine.training.batches import flattened, padded_boxes
-from boxwright.engine.training.step import TrainStep
+from boxwright.engine.training.batches import padded_boxes
 from boxwright.models.centerpoint.coder import Coder
 from boxwright.models.centerpoint.decoder import Decoder
 from boxwright.models.centerpoint.loss import Criterion
-from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.ops.portable import formulas
 
 NUSCENES = NETWORKS["nuscenes"]
 CODER = Coder(NUSCENES.map_grid, velocity=True)
 SIZES = [len(group) for group in NUSCENES.groups]
-
-
-def our_training(network, precision, rng, device):
-    batch = [tensor.to(device) for tensor in flattened(collate(workloads.samples(rng, network, 4)))]
-    model = CenterPoint(NETWORKS[network], batch[0].shape[2]).to(device)
-    step = TrainStep(
-        PointObjective(model, pick_dtype(precision, device), TrainConfig()), TrainConfig(), 10_000
-    )
-    return partial(step.replayed(device), *batch)
-
-
-def our_inference(network, precision, rng, device):
-    ((points, _),) = workloads.samples(rng, network, 1)
-    fields, config = ("x", "y", "z", "intensity", "age")[: points.shape[1]], NETWORKS[network]
-    detector = workloads.detector_of(CenterPoint(config, len(fields)), device, precision, fields)
-    return partial(detector.detect, torch.tensor(points, device=device))
-
-
-def _plain_model(network, precision, rng, device, frames):
-    clouds, labelled = zip(*workloads.samples(rng, network, frames), strict=True)
-    clouds = [torch.tensor(cloud, device=device) for cloud in clouds]
-    model = plain.PlainCenterPoint(NETWORKS[network], clouds[0].shape[1]).to(device)
-    torch.backends.cudnn.benchmark, half = True, pick_dtype(precision, device) == torch.bfloat16
-    if precision == "auto":
-        model.to(memory_format=torch.channels_last)
-    return (
-        model,
-        partial(torch.autocast(device.type, torch.bfloat16, half)(model), clouds),
-        labelled,
-    )
-
-
-def plain_training(network, precision, rng, device):
-    model, forward, labelled = _plain_model(network, precision, rng, device, 4)
-    optimiser = torch.optim.AdamW(model.parameters(), 3e-4, fused=True)
-
-    def step():
-        optimiser.zero_grad()
-        plain.loss(forward(), labelled, NETWORKS[network]).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 10)
-        optimiser.step()
-
-    return step
-
-
-def plain_inference(network, precision, rng, device):
-    """The network alone, with no decoding."""
-    model, forward, _ = _plain_model(network, precision, rng, device, 1)
-    model.eval()
-    return torch.inference_mode()(lambda: forward())
 
 
 def _codes_at(maps, cells):
@@ -132,12 +77,23 @@ def autograd_iou(a, b):
     return formulas.iou(*(formulas.make_box(*t.T[:3], t.T[3:6], t.T[6]) for t in (a, b)))
 
 
-def _networks(network, ours, baseline):
+def _training(network):
     return {
-        "Boxwright": partial(ours, network, "auto"),
-        "Boxwright, float32": partial(ours, network, "float32"),
-        "plain PyTorch": partial(baseline, network, "float32"),
-        "plain PyTorch, tuned": partial(baseline, network, "auto"),
+        OURS: partial(pillars.our_training, network),
+        LAYERS: partial(pillars.our_training, network, own_layers=False),
+        "tuned PyTorch": partial(pillars.plain_training, False, network),
+        "torch.compile": partial(pillars.plain_training, True, network),
+    }
+
+
+def _runtimes(case, *arguments):
+    return {runtime: partial(case, runtime, *arguments) for runtime in (OURS, LAYERS, ONNX)}
+
+
+def _detecting(network, scans):
+    return _runtimes(pillars.our_inference, network, scans) | {
+        "tuned PyTorch": partial(pillars.plain_inference, False, network, scans),
+        "torch.compile": partial(pillars.plain_inference, True, network, scans),
     }
 
 
@@ -145,12 +101,31 @@ def _against(name, case):
     return {"Boxwright": partial(case, True), name: partial(case, False)}
 
 
+# These contenders take a `precision` too.
+NETWORK_CASES = {
+    "detect-small": _detecting("centerpoint-kitti-small", workloads.kitti_scans),
+    "detect-kitti": _detecting("centerpoint-kitti", workloads.kitti_scans),
+    "detect-full": _runtimes(pillars.our_inference, "centerpoint-kitti", workloads.full_scan),
+    "detect-nuscenes": _detecting("nuscenes", lambda rng: [workloads.cloud(rng)]),
+    "detect-lyft": _detecting("centerpoint-nuscenes", workloads.lyft_scans),
+    "detect-smoke": _runtimes(mono.our_inference) | {"tuned PyTorch": mono.plain_inference},
+    "stream-sparsedrive": _runtimes(cameras.streaming),
+    "train-small": _training("small"),
+    "train-nuscenes": _training("nuscenes"),
+    "train-smoke": {
+        OURS: mono.our_training,
+        LAYERS: partial(mono.our_training, own_layers=False),
+        "tuned PyTorch": mono.plain_training,
+    },
+    "train-sparsedrive": {
+        OURS: cameras.training,
+        LAYERS: partial(cameras.training, own_layers=False),
+        "Boxwright, one pass": partial(cameras.training, passes=False),
+    },
+}
+
 CASES = {
-    "train-small": _networks("small", our_training, plain_training),
-    "detect-small": _networks("small", our_inference, plain_inference),
-    "detect-kitti": _networks("kitti", our_inference, plain_inference),
-    "train-nuscenes": _networks("nuscenes", our_training, plain_training),
-    "detect-nuscenes": _networks("nuscenes", our_inference, plain_inference),
+    **NETWORK_CASES,
     "voxel-train": _against("spconv", partial(voxels.backbone, True)),
     "voxel-detect": _against("spconv", partial(voxels.backbone, False)),
     "detect-nuscenes-voxel": {"Boxwright": voxels.detecting},
@@ -177,17 +152,6 @@ CASES = {
         "Boxwright": partial(aligned_iou, partial(bw.ops.iou_3d, aligned=True)),
         "autograd": partial(aligned_iou, autograd_iou),
     },
-    "train-sparsedrive": {
-        "Boxwright": partial(cameras.training, "auto"),
-        "Boxwright, one pass": partial(cameras.training, "auto", passes=False),
-        "Boxwright, float32": partial(cameras.training, "float32"),
-    },
-    "stream-sparsedrive": {
-        "Boxwright": partial(cameras.streaming, "auto"),
-        "Boxwright, float32": partial(cameras.streaming, "float32"),
-    },
-    "train-smoke": _networks("smoke", mono.our_training, mono.plain_training),
-    "detect-smoke": _networks("smoke", mono.our_inference, mono.plain_inference),
     "smoke-loss": {"Boxwright": mono.loss},
     "smoke-decode": {"Boxwright": mono.decoding},
     "match-and-loss": _against("plain PyTorch and SciPy", cameras.set_loss),

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from benchmarks import workloads
-from benchmarks.measure import in_fresh_process, measure
+from benchmarks.measure import Conditions, in_fresh_process, measure
 from benchmarks.targets import TARGETS
 from boxwright.detectors.model_file import load
 from boxwright.detectors.recipes import built_in_recipes, load_recipe
@@ -69,7 +69,7 @@ def rows(cases, device):
         target = TARGETS[case]
         try:
             first, (low, median, high), peak = in_fresh_process(
-                measure, case, "Boxwright", device, 1
+                measure, case, "Boxwright", device, 1, Conditions()
             )
         except Exception as error:  # the other rows are still wanted
             print(f"| {case} | | | | | | | | failed: {error!r:.300} |")

@@ -10,6 +10,7 @@ import numpy as np
 import boxwright as bw
 from benchmarks import workloads
 from benchmarks.files import BOXWRIGHT, Command, made
+from benchmarks.runtimes import detector_of
 from boxwright.data.io.clouds import FIELDS
 from boxwright.detectors.centerpoint.batches import collate
 from boxwright.detectors.kinds import method_for
@@ -60,7 +61,7 @@ def step(recipe, training, points, boxes, rng, device):
         for tensor in flattened(collate([(scan, workloads.boxes(rng, 35 * boxes))]))
     ]
     if not training:
-        return partial(workloads.detector_of(model, device, "auto", FIELDS).detect, batch[0][0])
+        return partial(detector_of(model, device, "auto", FIELDS).detect, batch[0][0])
     objective = method_for(recipe).objective(model, pick_dtype("auto", device))
     return partial(TrainStep(objective, recipe.train, 10**6).replayed(device), *batch)
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.workloads import detector_of
+from benchmarks.runtimes import detector_of
 from boxwright.detectors.images import standardising
 from boxwright.detectors.recipes import load_recipe
 from boxwright.detectors.smoke.method import MonoObjective
@@ -53,16 +53,15 @@ def _model():
     return model
 
 
-def our_training(_, precision, rng, device):
+def our_training(rng, device, precision="auto", own_layers=True):
     objective = MonoObjective(_model().to(device), pick_dtype(precision, device))
-    return partial(
-        TrainStep(objective, RECIPE.train, 10_000).replayed(device), *_batch(rng, device)
-    )
+    step = TrainStep(objective, RECIPE.train, 10_000)
+    return partial(step.replayed(device) if own_layers else step, *_batch(rng, device))
 
 
-def our_inference(_, precision, rng, device):
+def our_inference(runtime, rng, device, precision="auto"):
     images, _, grid, *_ = _batch(rng, device, 1)
-    run = detector_of(_model(), device, precision).run
+    run = detector_of(_model(), device, precision, runtime=runtime).run
     return partial(torch.inference_mode()(run), images, grid)
 
 
@@ -75,20 +74,12 @@ def _plain(precision, device):
 
     network.deform_conv, GroupNorm.forward = deform, nn.GroupNorm.forward  # this process is its own
     model, torch.backends.cudnn.benchmark = _model().to(device), True
-    layout = torch.channels_last if precision == "auto" else torch.contiguous_format
-    model.to(memory_format=layout)
-
-    def laid_out(images):
-        return (
-            images.float().permute(0, 3, 1, 2).contiguous(memory_format=layout).permute(0, 2, 3, 1)
-        )
-
-    return model, laid_out, pick_dtype(precision, device)
+    return model.to(memory_format=torch.channels_last), pick_dtype(precision, device)
 
 
-def plain_training(_, precision, rng, device):
-    (model, laid_out, dtype), (images, _, *others) = _plain(precision, device), _batch(rng, device)
-    optimiser, images = torch.optim.Adam(model.parameters(), 2.5e-4, fused=True), laid_out(images)
+def plain_training(rng, device, precision="auto"):
+    (model, dtype), (images, _, *others) = _plain(precision, device), _batch(rng, device)
+    optimiser, images = torch.optim.Adam(model.parameters(), 2.5e-4, fused=True), images.float()
 
     def step():
         optimiser.zero_grad()
@@ -98,12 +89,9 @@ def plain_training(_, precision, rng, device):
     return step
 
 
-def plain_inference(_, precision, rng, device):
-    (model, laid_out, dtype), (images, _, grid, *_) = (
-        _plain(precision, device),
-        _batch(rng, device, 1),
-    )
-    return partial(torch.inference_mode()(model.eval()), laid_out(images), grid, dtype)
+def plain_inference(rng, device, precision="auto"):
+    (model, dtype), (images, _, grid, *_) = _plain(precision, device), _batch(rng, device, 1)
+    return partial(torch.inference_mode()(model.eval()), images.float(), grid, dtype)
 
 
 def loss(rng, device):

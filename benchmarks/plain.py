@@ -40,7 +40,8 @@ class PlainCenterPoint(nn.Module):
         self.groups = nn.ModuleList(
             nn.ModuleList(
                 nn.Sequential(conv3(head, head), nn.Conv2d(head, width, 3, padding=1))
-                for width in [len(group), 2, 1, 3, 2] + [2] * config.velocity
+                for width in [len(group), 2, 1, 3, 2]
+                + [2] * (config.velocity + config.double_angle)
             )
             for group in config.groups
         )
@@ -69,14 +70,27 @@ class PlainCenterPoint(nn.Module):
             (cells,), pillars
         )
         x = x.view(len(clouds), rows, columns, -1).permute(0, 3, 1, 2)
-        if self.shared[0].weight.is_contiguous():  # else the model was made channels-last
-            x = x.contiguous()
+        return self.dense(x)
+
+    def dense(self, x):
+        """From the canvas on, where shapes are fixed."""
         outputs = []
         for layers, resample in zip(self.blocks, self.resamplers, strict=True):
             x = layers(x)
             outputs.append(resample(x))
         x = self.shared(torch.cat(outputs, 1))
         return [(heat(x), torch.cat([b(x) for b in rest], 1)) for heat, *rest in self.groups]
+
+
+def fold_norms(model):
+    for layers in model.modules():
+        if isinstance(layers, nn.Sequential) and isinstance(layers[-1], nn.ReLU):
+            first, norm, _ = layers
+            if isinstance(first, nn.Linear):
+                layers[0] = nn.utils.fuse_linear_bn_eval(first, norm)
+            else:
+                layers[0] = nn.utils.fuse_conv_bn_eval(first, norm, first.transposed)
+            layers[1] = nn.Identity()
 
 
 def loss(outputs, labelled, config):

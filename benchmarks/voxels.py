@@ -10,6 +10,7 @@ from torch import nn
 
 import boxwright as bw
 from benchmarks import workloads
+from benchmarks.runtimes import detector_of
 from boxwright.detectors.centerpoint.batches import capacity_inputs, capacity_of
 from boxwright.detectors.recipes import load_recipe
 from boxwright.engine.graphs.replay import Replayed
@@ -115,7 +116,7 @@ def detecting(rng, device):
     """The whole detector, from points on the device to boxes on the host."""
     points = torch.tensor(workloads.cloud(rng))
     fields = "x", "y", "z", "intensity", "age"
-    detector = workloads.detector_of(CenterPoint(CONFIG, 5), device, "auto", fields)
+    detector = detector_of(CenterPoint(CONFIG, 5), device, "auto", fields)
     return partial(detector.detect, points.to(device))
 
 

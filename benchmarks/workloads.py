@@ -7,10 +7,7 @@ import numpy as np
 import torch
 
 import boxwright as bw
-from boxwright.detectors.kinds import method_for
 from boxwright.detectors.recipes import load_recipe
-from boxwright.engine.inference.detector import RunOptions
-from boxwright.engine.recipe import Recipe
 from boxwright.models.centerpoint.config import CenterPointConfig, DecodeConfig
 
 DATA = Path(os.environ.get("BOXWRIGHT_DATA", Path(__file__).parents[2] / "shared/data"))
@@ -32,9 +29,10 @@ SHARES, SIZES = np.split(np.array(list(CLASSES.values())), [1], axis=1)
 GROUPS = tuple(tuple(names.tolist()) for names in np.split(list(CLASSES), [1, 3, 5, 6, 8]))
 
 _PUBLISHED_HEAD = ["model.double_angle=false", "model.loss.box_radius=0"]
+_RECIPES = "centerpoint-kitti", "centerpoint-kitti-small", "centerpoint-nuscenes"
 NETWORKS = {
     "nuscenes": CenterPointConfig(groups=GROUPS, decode=DecodeConfig(candidates=500)),
-    "kitti": load_recipe("centerpoint-kitti", _PUBLISHED_HEAD).model,
+    **{name: load_recipe(name).model for name in _RECIPES},
     "small": load_recipe(
         "centerpoint-kitti",
         [
@@ -50,6 +48,16 @@ NETWORKS = {
 
 class Unavailable(Exception):
     """Something that a measurement needs is not on this machine."""
+
+
+class Round:
+    """Calls a function with each input in turn. Its time is reported for one input."""
+
+    def __init__(self, function, inputs):
+        self.function, self.inputs = function, inputs
+
+    def __call__(self):
+        return [self.function(given) for given in self.inputs]
 
 
 def real(name):
@@ -89,6 +97,22 @@ def cloud(rng):
     return rng.permutation(points)[:260_000].astype(np.float32)
 
 
+def kitti_scans(rng):
+    return [frame.points for frame in list(bw.open_dataset(real("kitti-more")))[2::5]]
+
+
+def lyft_scans(rng):
+    """Single sweeps, with an intensity and an age of 0."""
+    drive = bw.open_dataset(real("lyft-drive"))
+    return [np.pad(drive[k].points[:, :3], ((0, 0), (0, 2))) for k in (20, 60, 100)]
+
+
+def full_scan(rng):
+    """120,000 points all over KITTI's range, so that they reach every cell."""
+    low, high = np.split(np.array(NETWORKS["centerpoint-kitti"].point_range), 2)
+    return [rng.uniform([*low, 0], [*high, 1], (120_000, 4)).astype(np.float32)]
+
+
 def samples(rng, network, count):
     """(points, boxes) for each of `count` frames."""
     if network == "nuscenes":
@@ -111,9 +135,3 @@ def maps(rng, frames, dense):
                 planes[box.labels[0]] = np.maximum(planes[box.labels[0]], peak)
         logits = np.log(heat / (1 - heat))
     return torch.tensor(logits).float(), torch.tensor(codes).float()
-
-
-def detector_of(model, device, precision="auto", fields=(), flip=False):
-    """For a model that has no file."""
-    method = method_for(Recipe(model=model.config), tuple(fields))
-    return method.detector(model, RunOptions(device, precision, flip))

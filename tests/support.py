@@ -307,3 +307,9 @@ AUTO += ["--set", "model.decode.min_score=0.01"]
 
 def texts_in(folder):
     return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+def assert_near(ours, theirs, share):
+    """No value is off by more than this share of the largest."""
+    assert ours.shape == theirs.shape
+    assert (ours - theirs).abs().max() <= share * theirs.abs().max()

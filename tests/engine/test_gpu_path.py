@@ -29,7 +29,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import boxwright
-from benchmarks.workloads import detector_of
+from benchmarks.runtimes import detector_of
 from boxwright.detectors.centerpoint.batches import capacity_inputs
 from boxwright.detectors.centerpoint.objectives import PointObjective, SecondStageObjective
 from boxwright.detectors.smoke.method import MonoObjective

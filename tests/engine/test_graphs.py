@@ -13,7 +13,7 @@ from support import SMALL_VOXELS, TINY, TINY_CAMERA, TINY_MONO, random_batch
 from torch.testing import assert_close
 
 import boxwright as bw
-from benchmarks.workloads import detector_of
+from benchmarks.runtimes import detector_of
 from boxwright.detectors import trainer
 from boxwright.detectors.centerpoint.objectives import PointObjective
 from boxwright.detectors.recipes import load_recipe

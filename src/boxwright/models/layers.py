@@ -11,7 +11,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from boxwright.models.sync import global_sum, is_synced
-from boxwright.ops import dispatch, norms
+from boxwright.ops import dispatch, map_norms, norms, workspace
+from boxwright.ops.cell_maps import CellMap
+from boxwright.ops.conv2d import conv2d, conv_enlarging, conv_of_cells
 from boxwright.ops.dispatch import exportable
 
 
@@ -41,17 +43,30 @@ class ConvNorm(nn.Module):
         )
         self.norm: nn.BatchNorm2d | None = nn.BatchNorm2d(outputs, eps, momentum)
 
-    def forward(self, x: Tensor) -> Tensor:
-        conv = self.conv
-        fused = self.norm is None and dispatch.uses_triton(x)
-        if conv.transposed and self.norm is None and not fused:
-            return enlarged(x, conv.weight, conv.bias, conv.stride[0])
-        apply = functional.conv_transpose2d if conv.transposed else functional.conv2d
+    def forward(self, x: Tensor | CellMap) -> Tensor:
+        conv: Any = self.conv
+        if isinstance(x, CellMap):
+            x = conv_of_cells(x, conv.weight, conv.stride, conv.padding)
+            return self._activated(x) if self.norm else (x + conv.bias[:, None, None]).relu_()
+        if self.norm is None and not dispatch.uses_triton(x):
+            if conv.transposed:
+                return enlarged(x, conv.weight, conv.bias, conv.stride[0])
+            weight = conv.weight.to(x.dtype)
+            return conv2d(x, weight, conv.bias, conv.stride, conv.padding, relu=True)
         weight = conv.weight.to(x.dtype, memory_format=torch.channels_last)
-        x = apply(x, weight, None if fused else conv.bias, conv.stride, conv.padding)  # type: ignore[arg-type]
-        if fused:
-            return norms.biased_relu_(x, conv.bias)  # type: ignore[arg-type]
-        return (x if self.norm is None else self.norm(x)).relu_()
+        if conv.transposed:
+            return self._activated(conv_enlarging(x, weight))
+        return self._activated(conv2d(x, weight, None, conv.stride, conv.padding))
+
+    def _activated(self, x: Tensor) -> Tensor:
+        if self.norm is None:
+            return norms.biased_relu_(x, self.conv.bias)  # type: ignore[arg-type]
+        norm: Any = self.norm
+        if not takes_own_norm(x):
+            return norm(x).relu_()
+        norm.num_batches_tracked += norm.training
+        values = norm.running_mean, norm.running_var, norm.weight, norm.bias
+        return map_norms.batch_norm(x, *values, norm.training, norm.momentum, norm.eps, relu=True)
 
     def fold(self, dtype: torch.dtype) -> None:
         """Merge the running statistics into the convolution, and store that in `dtype`."""
@@ -136,6 +151,11 @@ class SyncNorms(TorchFunctionMode):
         scale, shift = norm_as_affine(norm, (sums.new_full((), len(rows)), sums))
         rows = rows.view(moved.shape)
         return torch.addcmul(shift.to(x.dtype), rows, scale.to(x.dtype)).movedim(-1, 1)
+
+
+def takes_own_norm(x: Tensor) -> bool:
+    is_map = x.ndim == 4 and x.numel() > x.shape[1]
+    return is_map and workspace.serves(x) and not is_synced("moments")
 
 
 def norm_relu_rows(

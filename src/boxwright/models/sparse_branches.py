@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.grad import conv2d_weight
 
 from boxwright.models.layers import norm_as_affine, without_autocast
+from boxwright.ops.conv2d import autocorrelation, conv_5x5
 from boxwright.ops.dispatch import exportable
 
 
@@ -72,14 +72,19 @@ class SparseBranches(nn.Module):
 
     def dense(self, features: Tensor) -> Tensor:
         """(B, groups × outputs, H, W): every cell, with the running statistics."""
+        first, shift, last, bias = self.convolutions()
+        hidden = functional.conv2d(features, first, shift, padding=1).relu()
+        return functional.conv2d(hidden, last, bias, padding=1, groups=len(self.bias))
+
+    def convolutions(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Both layers' weights and biases with the running statistics. The second is in groups."""
         scale, shift = norm_as_affine(self.norm, None)
         last = (self.weight[:, :, :, None] * self.owner[:, None, :, None]).flatten(3).flatten(0, 1)
         first, last = (
             weight.unflatten(1, (3, 3)).permute(0, 3, 1, 2)
             for weight in (self.hidden * scale[:, None, None], self.gain * last)
         )
-        hidden = functional.conv2d(features, first, shift, padding=1).relu()
-        return functional.conv2d(hidden, last, self.bias.ravel(), padding=1, groups=len(self.bias))
+        return first, shift, last, self.bias.ravel()
 
     def _moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Count, sum and sum of squares of the first convolution's output over the whole map."""
@@ -131,11 +136,10 @@ class _Autocorrelation(torch.autograd.Function):
     def forward(ctx: Any, features: Tensor) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(features)
         x = features.to(torch.promote_types(features.dtype, torch.float32))
-        lags = conv2d_weight(x, (x.shape[1], x.shape[1], 5, 5), x, padding=2)
-        return x.sum((0, 2, 3)), lags
+        return x.sum((0, 2, 3)), autocorrelation(x)
 
     @staticmethod
     def backward(ctx: Any, by_sums: Tensor, by_lags: Tensor) -> Tensor:
         (x,) = ctx.saved_tensors
         kernel = by_lags + by_lags.transpose(0, 1).flip(2, 3)
-        return functional.conv2d(x, kernel.to(x.dtype), by_sums.to(x.dtype), padding=2)
+        return conv_5x5(x, kernel.to(x.dtype), by_sums.to(x.dtype))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from boxwright.errors import require
-from boxwright.ops import dispatch
+from boxwright.ops import dispatch, workspace
 from boxwright.ops.dispatch import exportable, run, working_type
 
 Shapes = tuple[tuple[int, int], ...]
@@ -27,7 +27,13 @@ class Pyramid(NamedTuple):
             maps and all(m.ndim == 5 and m.shape[:3] == maps[0].shape[:3] for m in maps),
             "each level must have shape (B, cameras, C, H, W), with the same B, cameras and C",
         )
-        values = torch.cat([level.flatten(3).mT for level in maps], dim=2)
+        levels, out = [level.flatten(3).mT for level in maps], None
+        if workspace.serves(maps[0]) and not torch.is_grad_enabled():
+            frames, cameras, channels = maps[0].shape[:3]
+            out = workspace.empty(
+                maps[0], (frames, cameras, sum(t.shape[2] for t in levels), channels)
+            )
+        values = torch.cat(levels, dim=2, out=out)
         if not dispatch.uses_triton(values):
             values = values.to(working_type(values))  # Numba has no half precision
         return cls(values.contiguous(), tuple((m.shape[3], m.shape[4]) for m in maps))

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from boxwright.errors import require
-from boxwright.ops import dispatch
+from boxwright.ops import dispatch, workspace
 from boxwright.ops.dispatch import run, working_type
 from boxwright.ops.sites import Rulebook
 
@@ -47,7 +47,7 @@ def _convolve(
     skip: Tensor | None = None,
 ) -> Tensor:
     rows = _computed_in(x)
-    out = rows.new_empty(table.shape[1], weight.shape[2])
+    out = workspace.empty(rows, (table.shape[1], weight.shape[2]))
     weight = weight.to(rows.dtype, memory_format=torch.contiguous_format).contiguous()
     skip = None if skip is None else _computed_in(skip)
     run("convolve_sites", rows, weight, table, count, bias, skip, out)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from boxwright.errors import require
-from boxwright.ops import dispatch
+from boxwright.ops import dispatch, workspace
 from boxwright.ops.dispatch import exportable, run, working_type
 
 _CHUNK = 1 << 19  # column entries at a time on a CPU, so that they stay in its cache
@@ -46,7 +46,7 @@ def _columns(x: Tensor, offsets: Tensor, gates: Tensor) -> Iterator[tuple[slice,
     step = max(_CHUNK // width, 512) if in_cache else max(len(gates), 1)
     for start in range(0, len(gates), step):
         part = slice(start, start + step)
-        columns = x.new_empty(len(gates[part]), width)
+        columns = workspace.empty(x, (len(gates[part]), width))
         run("deform_columns", x, offsets[part], gates[part], start, columns)
         yield part, columns
 
@@ -56,7 +56,7 @@ class _Deform(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, offsets: Tensor, gates: Tensor, matrix: Tensor) -> Tensor:
-        out = matrix.new_empty(len(gates), len(matrix))
+        out = workspace.empty(matrix, (len(gates), len(matrix)))
         for part, columns in _columns(x, offsets, gates):
             torch.mm(columns.to(matrix.dtype), matrix.T, out=out[part])
         ctx.save_for_backward(x, offsets, gates, matrix)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from boxwright.geometry import Grid
-from boxwright.ops import dispatch
+from boxwright.ops import dispatch, workspace
 from boxwright.ops.dispatch import exportable, run
 
 
@@ -21,8 +21,8 @@ def group_points(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     serve as padding.
     """
     frames, count, fields = points.shape
-    cells = points.new_empty(frames, count, dtype=torch.int32)
-    features = points.new_empty(frames, count, fields + 7)
+    cells = workspace.empty(points, (frames, count), torch.int32)
+    features = workspace.empty(points, (frames, count, fields + 7))
     arguments = points.contiguous(), grid.low, grid.cell, *grid.shape
     run("group_points", *arguments, cells, features, writes=2)
     return cells, features
@@ -48,9 +48,8 @@ class _PoolMax(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, cells: Tensor, cell_count: int) -> Tensor:
         # A GPU has no 16-bit atomic maximum.
         widen = dispatch.uses_triton(values) and values.element_size() == 2
-        maxima = _bits(values).new_zeros(
-            cell_count, values.shape[1], dtype=torch.int32 if widen else None
-        )
+        shape = cell_count, values.shape[1]
+        maxima = workspace.empty(_bits(values), shape, torch.int32 if widen else None).zero_()
         run("pool_max", _bits(values), cells, maxima)
         pooled = (maxima.short() if widen else maxima).view(values.dtype)
         ctx.save_for_backward(values, cells, pooled)
@@ -60,7 +59,7 @@ class _PoolMax(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         values, cells, pooled = ctx.saved_tensors
-        out = torch.empty_like(values)
+        out = workspace.empty(values, values.shape)
         upstream = _bits(upstream.contiguous())
         run("pool_max_gradient", _bits(values), cells, _bits(pooled), upstream, _bits(out))
         return out, None, None

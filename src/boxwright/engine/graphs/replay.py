@@ -11,6 +11,7 @@ from boxwright.engine.graphs.graph import Graph, Step
 from boxwright.engine.graphs.snapshots import Snapshot, allowances, mismatches
 from boxwright.errors import switch
 from boxwright.ops import probe
+from boxwright.ops.workspace import Workspace
 
 
 def why_no_graphs(device: torch.device) -> str:
@@ -25,7 +26,8 @@ def why_no_graphs(device: torch.device) -> str:
 
 
 class Replayed:
-    """A step that a GPU replays as a graph for each set of input shapes. A CPU just calls it.
+    """A step that a GPU replays as a graph for each set of input shapes. A CPU calls it
+    within a workspace of its own.
 
     Each call has the effect of running the step once, and its inputs may be on any device. The
     first call with new shapes runs eagerly. So does the second, which then captures the graph, and
@@ -49,6 +51,7 @@ class Replayed:
         self._mode, self._most_graphs, self._in_any = mode, most_graphs, in_any
         self._graphs: dict[Hashable, Graph] = {}
         self._on_gpu = devices.is_gpu(device)
+        self._workspace = Workspace(frozen=not self._state)
         self.replays = 0  # that took the step's place
         self.why_eager = why_no_graphs(device) if self._on_gpu else "there is no GPU"
         if self._on_gpu:
@@ -58,7 +61,8 @@ class Replayed:
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         if not self._on_gpu:
-            return self._step(*inputs)
+            with self._workspace.active():
+                return self._step(*inputs)
         with torch.cuda.device(self._device):
             if self.why_eager:
                 return self._eagerly(inputs)
@@ -75,6 +79,7 @@ class Replayed:
 
     def release(self) -> None:
         """Give the graphs' memory back to the GPU. They are captured again when needed."""
+        self._workspace = Workspace(frozen=not self._state)
         if self._graphs:
             torch.cuda.synchronize(self._device)
             self._graphs.clear()

@@ -21,6 +21,7 @@ from boxwright.engine.model_file import write_model
 from boxwright.engine.training import checkpoints
 from boxwright.engine.training.batches import Batches, Tensors
 from boxwright.engine.training.board import Board
+from boxwright.engine.training.forecast import Forecast
 from boxwright.engine.training.run_folder import RunFolder
 from boxwright.engine.training.signals import deferred_stops
 from boxwright.engine.training.step import TrainStep
@@ -50,6 +51,7 @@ class Loop:
     def __post_init__(self) -> None:
         self._board = Board(self.run.logs)
         self._done = int(self.step.state["steps"])
+        self._forecast = Forecast(self._done, len(self.batches))
         self._advance = self.step.replayed(self.device)
         self._sides: list[int] = []  # of the last batch's tensors
         self._began = self._saved = self._reported = time.monotonic()
@@ -130,13 +132,17 @@ class Loop:
         generator.manual_seed((self.header.seed + (done << 20) + done + offset) % 2**63)
         self._figures.extend(self._advance(*batch))
         self._done = done
+        if self._forecast.step(done, time.monotonic()):
+            note(f"The other {total - done:,} steps will take about {self._forecast.rest(done)}.")
         if done % _LOG_EVERY == 0 or done == total:
             loss = self._log()
             now = time.monotonic()
             if now - self._reported > _interval(now - self._began, 10) or done == total:
                 epoch = self.batches.epochs_after(done)
                 self._reported = now
-                note(f"epoch {epoch}/{config.epochs}, step {done}/{total}, loss {loss:.3f}")
+                rest = self._forecast.rest(done)
+                line = f"epoch {epoch}/{config.epochs}, step {done}/{total}, loss {loss:.3f}"
+                note(f"{line}, about {rest} left" if rest else line)
 
     def _due(self) -> int:
         now = time.monotonic()

@@ -34,16 +34,21 @@ class Decoder(nn.Module):
         self.register_buffer("limits", torch.tensor(limits).float(), persistent=False)
         self.register_buffer("bounds", torch.tensor(config.centre_range), persistent=False)
 
-    def forward(self, logits: Tensor, codes_at: Callable[[Tensor], Tensor]) -> Detections:
-        """`logits` are (B, classes, H, W); `codes_at` maps (B, groups, K) cells to their codes."""
+    def forward(
+        self, logits: Tensor, codes_at: Callable[[Tensor], Tensor], sparing: bool = False
+    ) -> Detections:
+        """`logits` are (B, classes, H, W); `codes_at` maps (B, groups, K) cells to their codes.
+
+        `sparing` asks for the best cell again in place of any that scores too low to be kept.
+        """
         config = self.config
         frames = len(logits)
         groups, size = self.members.shape
         maps = logits.flatten(2).index_select(1, self.members.ravel()).unflatten(1, (groups, size))
         best, cells = maps.amax(2).topk(min(config.candidates, maps.shape[3]))
         scores = best.float().sigmoid()
-        codes = codes_at(cells).float()
         confident = scores > config.min_score
+        codes = codes_at(cells.where(confident, cells[..., :1]) if sparing else cells).float()
         if self.coder.iou:
             guesses = codes[..., self.coder.parts["iou"].start]
             scores, order = corrected_score(scores, guesses, config.iou_share).topk(cells.shape[2])

@@ -1,5 +1,6 @@
 """CenterPoint, whole: points to boxes, and points with labels to losses."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -13,9 +14,15 @@ from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.loss import Criterion
 from boxwright.models.centerpoint.network import CenterHead, LinearHead, Neck
 from boxwright.models.centerpoint.second_stage import SecondStage
+from boxwright.models.centerpoint.skipping import SkippingHead, SkippingNeck, joined
 from boxwright.models.detections import Detections
 from boxwright.models.lidar.choice import encoder_type
 from boxwright.models.lidar.encoder import Capacity
+from boxwright.ops import workspace
+from boxwright.ops.cell_maps import CellMap
+
+# The logits, what gives the codes at cells, the neck's output, and which frames have points.
+_Heads = tuple[Tensor, Callable[[Tensor], Tensor], Tensor, Tensor]
 
 
 class CenterPoint(nn.Module):
@@ -27,7 +34,7 @@ class CenterPoint(nn.Module):
 
     def __init__(self, config: CenterPointConfig, point_fields: int) -> None:
         super().__init__()
-        self.config = config
+        self.config, self._is_frozen = config, False
         sizes = [len(group) for group in config.groups]
         loss = config.loss
         options = config.double_angle, loss.direction_weight > 0, loss.iou_score_weight > 0
@@ -65,17 +72,38 @@ class CenterPoint(nn.Module):
         capacity: Capacity | None,
         flip: FlipTest | None = None,
     ) -> tuple[Detections, Tensor]:
-        """The first stage's boxes, and the features that it found them in."""
-        features, seen = self.features(points, dtype, capacity)
-        logits, shared = self.head(features)
-        codes_at = partial(self.head.boxes, shared)
+        """The first stage's boxes, and the features that a second stage needs."""
+        skips = self._is_frozen and torch.is_inference_mode_enabled() and _is_served(points, dtype)
+        heads = self._skipping_heads if skips else self._heads
+        logits, codes_at, features, seen = heads(points, dtype, capacity)
         if flip:
             logits = flip.logits(logits)
             codes_at = partial(flip.codes, codes_at)
-        found = self.decoder(logits, codes_at)
+        found = self.decoder(logits, codes_at, sparing=skips)
         frames = len(logits)
         labels = torch.where(seen[:frames, None], found.labels, -1)
         return found._replace(labels=labels), features[:frames]
+
+    def fold(self, dtype: torch.dtype) -> None:
+        self._is_frozen = True
+
+    def _heads(self, points: Tensor, dtype: torch.dtype, capacity: Capacity | None) -> _Heads:
+        features, seen = self.features(points, dtype, capacity)
+        logits, shared = self.head(features)
+        return logits, partial(self.head.boxes, shared), features, seen
+
+    def _skipping_heads(
+        self, points: Tensor, dtype: torch.dtype, capacity: Capacity | None
+    ) -> _Heads:
+        cells, seen = self._encoded(points, dtype, capacity)
+        cells = cells if isinstance(cells, CellMap) else CellMap.without_zeros(cells)
+        parts = workspace.kept(partial(SkippingNeck, self.neck), self.neck)(cells)
+        head = self.head
+        if isinstance(head, LinearHead):
+            logits, features = head(joined(parts))
+            return logits, partial(head.boxes, features), features, seen
+        logits, codes_at = workspace.kept(partial(SkippingHead, head, len(parts)), head)(parts)
+        return logits, codes_at, logits[:, :0] if self.second_stage is None else joined(parts), seen
 
     def losses(
         self,
@@ -100,6 +128,14 @@ class CenterPoint(nn.Module):
         self, points: Tensor, dtype: torch.dtype, capacity: Capacity | None = None
     ) -> tuple[Tensor, Tensor]:
         """The neck's output, and whether each frame has a point in range."""
+        maps, seen = self._encoded(points, dtype, capacity)
+        return self.neck(maps), seen
+
+    def _encoded(
+        self, points: Tensor, dtype: torch.dtype, capacity: Capacity | None
+    ) -> tuple[Tensor | CellMap, Tensor]:
+        if _is_served(points, dtype) and (sparse := self.encoder.occupied(points, capacity)):
+            return sparse
         encoded = self.encoder(points, dtype, capacity)
         require(isinstance(encoded, tuple), "an encoder must give its map, and which frames it saw")
         maps, seen = encoded
@@ -110,4 +146,8 @@ class CenterPoint(nn.Module):
             f"the encoder's map has the shape {tuple(maps.shape[1:])}, but its out_channels and "
             f"stride say {expected}",
         )
-        return self.neck(maps), seen
+        return maps, seen
+
+
+def _is_served(points: Tensor, dtype: torch.dtype) -> bool:
+    return dtype == torch.float32 and workspace.serves(points)

@@ -11,6 +11,8 @@ from boxwright.models.centerpoint.config import NeckConfig
 from boxwright.models.heatmap import HEAT_BIAS
 from boxwright.models.layers import ConvNorm, without_autocast
 from boxwright.models.sparse_branches import SparseBranches
+from boxwright.ops.cell_maps import CellMap
+from boxwright.ops.conv2d import conv2d
 
 EPS, MOMENTUM = 1e-3, 0.01  # of the norms before the head
 
@@ -36,7 +38,7 @@ class Neck(nn.Module):
             resampler = layer(width, config.resampled_channels, factor, factor, reached > stride)
             self.resamplers.append(resampler)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor | CellMap) -> Tensor:
         outputs = []
         for block, resample in zip(self.blocks, self.resamplers, strict=True):
             x = block(x)
@@ -76,11 +78,14 @@ class CenterHead(nn.Module):
         """(B, inputs, H, W) -> float32 logits (B, classes, H, W), and (B, channels, H, W)."""
         shared = self.shared(x)
         hidden = self.heat_hidden(shared)
-        weight = self.heat.weight[:, None] * self.membership[:, :, None, None, None]
-        weight = weight.flatten(1, 2).to(hidden.dtype, memory_format=torch.channels_last)
-        logits = functional.conv2d(hidden, weight, padding=1)
+        weight = self.heat_weight().to(hidden.dtype, memory_format=torch.channels_last)
+        logits = conv2d(hidden, weight, padding=1)
         assert self.heat.bias is not None
         return logits.contiguous() + self.heat.bias[:, None, None], shared
+
+    def heat_weight(self) -> Tensor:
+        """Over all groups' hidden channels, with 0 for those of other groups."""
+        return (self.heat.weight[:, None] * self.membership[:, :, None, None, None]).flatten(1, 2)
 
     def offset_weights(self) -> list[Tensor]:
         """Views of the weights that only the offset depends on."""

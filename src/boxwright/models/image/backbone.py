@@ -11,9 +11,10 @@ from torch.nn import functional
 
 from boxwright.errors import InputError, require
 from boxwright.models.image.config import BackboneConfig
+from boxwright.models.image.cpu_layers import CpuLayers
 from boxwright.models.image.folding import folded
 from boxwright.models.layers import without_autocast
-from boxwright.ops import dispatch, norms
+from boxwright.ops import dispatch, map_norms, norms, workspace
 
 # ImageNet's, for RGB values from 0 to 255.
 MEAN, DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -28,6 +29,8 @@ class GroupNorm(nn.GroupNorm):
     def forward(self, x: Tensor) -> Tensor:
         if dispatch.uses_triton(x):
             return norms.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+        if workspace.serves(x):
+            return map_norms.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
         if x.is_cpu and x.dtype == torch.float32 and x.shape[2] * x.shape[3] > 2**16:
             x = x.contiguous()  # channels-last, PyTorch's sums over so many pixels are off by 1e-3
         with without_autocast(x):
@@ -122,16 +125,27 @@ class FeaturePyramid(nn.Module):
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         levels = [lateral(level) for lateral, level in zip(self.laterals, maps, strict=True)]
         for k in reversed(range(len(levels) - 1)):
-            with without_autocast(levels[k]):  # which would enlarge in float32
-                levels[k] = levels[k] + functional.interpolate(levels[k + 1], levels[k].shape[2:])
+            levels[k] = _with_coarser(levels[k], levels[k + 1])
         return [output(level) for output, level in zip(self.outputs, levels, strict=True)]
 
     def fold(self, dtype: torch.dtype) -> None:
         store_convolutions(self, dtype)
 
 
+def _with_coarser(fine: Tensor, coarse: Tensor) -> Tensor:
+    """The sum with each cell's nearest coarse one. It may overwrite `fine`."""
+    is_half = fine.shape[2:] == tuple(2 * side for side in coarse.shape[2:])
+    if is_half and workspace.serves(fine) and not torch.is_grad_enabled():
+        fine.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).add_(coarse[:, :, :, None, :, None])
+        return fine
+    with without_autocast(fine):  # which would enlarge in float32
+        return fine + functional.interpolate(coarse, fine.shape[2:])
+
+
 def computing_in(dtype: torch.dtype, like: Tensor) -> AbstractContextManager[object]:
-    """Autocast, for layers that are not Boxwright's own. Its cache would not survive a graph."""
+    """For layers that are not Boxwright's own. Autocast's cache would not survive a graph."""
+    if dtype == torch.float32 and workspace.serves(like):
+        return CpuLayers()
     if dtype == torch.float32 or not torch.amp.is_autocast_available(like.device.type):
         return nullcontext()
     return torch.autocast(like.device.type, dtype, cache_enabled=False)

@@ -1,11 +1,13 @@
 """Rewriting a frozen image backbone so that it takes fewer passes over its maps."""
 
 import operator
+from typing import Any
 
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from boxwright.ops import dispatch
+from boxwright.ops.conv2d import conv2d
 from boxwright.ops.norms import biased_relu_
 
 
@@ -19,7 +21,8 @@ class ConvRelu(nn.Module):
     def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
         conv = self.conv
         if not dispatch.uses_triton(x):
-            return (conv(x) if skip is None else conv(x) + skip).relu_()
+            settings: Any = conv.stride, conv.padding, conv.dilation, conv.groups
+            return conv2d(x, conv.weight, conv.bias, *settings, skip=skip, relu=True)
         assert conv.bias is not None
         x = functional.conv2d(
             x, conv.weight, None, conv.stride, conv.padding, conv.dilation, conv.groups

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from boxwright.models.centerpoint.config import CenterPointConfig
+from boxwright.ops.cell_maps import CellMap
 from boxwright.settings import Settings
 
 
@@ -48,6 +49,10 @@ class BevEncoder(nn.Module, ABC):
         """(B, N, F) float32, padded with NaN -> the map (B, C, rows, columns) in `dtype`, and which
         frames have a point in range. Rows go along y.
         """
+
+    def occupied(self, points: Tensor, capacity: Capacity | None) -> tuple[CellMap, Tensor] | None:
+        """On a CPU, `forward` in float32 with no rows for empty cells, if it can do without."""
+        return None
 
     @staticmethod
     def rows_needed(points: Tensor, config: CenterPointConfig) -> list[int]:

@@ -5,27 +5,43 @@ import numpy as np
 from boxwright.geometry import Array
 from boxwright.ops import formulas
 from boxwright.ops.cpu.compiling import vector_kernel
+from boxwright.ops.cpu.lanes import at, blend
+from boxwright.ops.cpu.scratch import distance
+from boxwright.ops.cpu.threads import in_threads, next_turn, thread_count
+
+_TASK = 16  # pixels
+
+
+def deform_columns(x: Array, offsets: Array, gates: Array, first: int, out: Array) -> None:
+    in_threads(_sample, thread_count(out.size >> 15), x, offsets, gates, first, out)
 
 
 @vector_kernel
-def deform_columns(x: Array, offsets: Array, gates: Array, first: int, out: Array) -> None:
-    (_, rows, columns, channels), out[:] = x.shape, 0
-    for i, tap in np.ndindex(gates.shape):
-        (frame, place), start = divmod(first + i, rows * columns), np.uint64(tap * channels)
-        shift = offsets[i, 2 * tap], offsets[i, 2 * tap + 1]
-        at_x, at_y = formulas.tap_position(place // columns, place % columns, tap, *shift)
-        for corner in range(4):
-            row, column, on_map, share, _, _ = formulas.bilinear_tap(
-                at_x, at_y, rows, columns, corner
-            )
-            if on_map:
-                v, u, weight = (
-                    np.uint64(row),
-                    np.uint64(column),
-                    x.dtype.type(share * gates[i, tap]),
-                )
-                for k in range(np.uint64(channels)):
-                    out[i, start + k] += weight * x[frame, v, u, k]
+def _sample(
+    thread: int, turns: Array, x: Array, offsets: Array, gates: Array, first: int, out: Array
+) -> None:
+    _, rows, columns, channels = x.shape
+    shares = np.zeros(4 + channels, x.dtype)  # and after them, what is read off the map
+    places, off_map = np.empty(4, np.int64), distance(x, shares) + 4
+    while True:
+        start = next_turn(turns) * _TASK
+        if start >= len(gates):
+            return
+        for i in range(start, min(start + _TASK, len(gates))):
+            frame, place = divmod(first + i, rows * columns)
+            y, across = divmod(place, columns)
+            for tap in range(9):
+                shift = offsets[i, 2 * tap], offsets[i, 2 * tap + 1]
+                at_x, at_y = formulas.tap_position(y, across, tap, *shift)
+                for corner in range(4):
+                    row, column, on_map, share, _, _ = formulas.bilinear_tap(
+                        at_x, at_y, rows, columns, corner
+                    )
+                    cell = (frame * rows + np.int64(row)) * columns + np.int64(column)
+                    places[corner] = cell * channels if on_map else off_map
+                    shares[corner] = share * gates[i, tap] if on_map else 0
+                own = at(out, (9 * i + tap) * channels)
+                blend((at(x, 0), at(places, 0), at(shares, 0), own, channels))
 
 
 @vector_kernel

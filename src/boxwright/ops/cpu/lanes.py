@@ -1,68 +1,239 @@
-"""A vector of numbers that Numba keeps in registers, whatever the processor's own width.
+"""Arithmetic on vector registers, written out for LLVM.
 
 Numba vectorises loops but will not hold a block of sums in registers across one, which is what a
 matrix product needs. Places are flat offsets into a contiguous array, and are not checked.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic
 
-WIDTH = 16
-
-
-class _Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
-
-
-@register_model(_Lanes)
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: _Lanes) -> None:
-        element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, WIDTH))
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+WIDTH = 16 if "+avx512f" in _FEATURES else 8  # float32 numbers in a register
+# Twelve registers of sums hide the latency of a multiply-add, and leave AVX2 four for the factors.
+ROWS, STRIP = 6, 2 * WIDTH
+_FUSED = ("contract",)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.gep(data, [arguments[1]], inbounds=True)
+class _Lanes:
+    """A register. Arithmetic on it emits instructions."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+
+    def __add__(self, other: "_Lanes") -> "_Lanes":
+        return _Lanes(self.builder, self.builder.fadd(self.value, other.value, flags=_FUSED))
+
+    def __sub__(self, other: "_Lanes") -> "_Lanes":
+        return _Lanes(self.builder, self.builder.fsub(self.value, other.value, flags=_FUSED))
+
+    def __rmul__(self, other: "_Lanes | float") -> "_Lanes":
+        factor = other.value if isinstance(other, _Lanes) else self.value.type([other] * WIDTH)
+        return _Lanes(self.builder, self.builder.fmul(factor, self.value, flags=_FUSED))
+
+    __mul__ = __rmul__
 
 
-def _vector_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    kind = context.get_value_type(_Lanes(signature.args[0].dtype))
-    return builder.bitcast(_address(context, builder, signature, arguments), kind.as_pointer())
+class _Memory:
+    """An array's values from some place on."""
+
+    def __init__(self, builder: Any, pointer: Any, number: Any) -> None:
+        self.builder, self.pointer, self.number = builder, pointer, number
+        self.vector = ir.VectorType(number, WIDTH)
+
+    def __add__(self, offset: Any) -> "_Memory":
+        offset = cgutils.intp_t(offset) if isinstance(offset, int) else offset
+        return _Memory(self.builder, self.builder.gep(self.pointer, [offset]), self.number)
+
+    def one(self) -> Any:
+        return self.builder.load(self.pointer)
+
+    def load(self, width: int = WIDTH) -> _Lanes:
+        address = self._as(ir.VectorType(self.number, width))
+        return _Lanes(self.builder, self.builder.load(address, align=4))
+
+    def store(self, lanes: _Lanes) -> None:
+        self.builder.store(lanes.value, self._as(lanes.value.type), align=4)
+
+    def prefetch(self) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        call = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
+        self.builder.call(call, [self._as(cgutils.int8_t), *map(cgutils.int32_t, (0, 2, 1))])
+
+    def _as(self, kind: Any) -> Any:
+        return self.builder.bitcast(self.pointer, kind.as_pointer())
+
+
+def _spread(builder: Any, number: Any, width: int = WIDTH) -> _Lanes:
+    blank, everywhere = (
+        ir.VectorType(kind, width)(None) for kind in (number.type, cgutils.int32_t)
+    )
+    first = builder.insert_element(blank, number, cgutils.int32_t(0))
+    return _Lanes(builder, builder.shuffle_vector(first, first, everywhere))
 
 
 @intrinsic
-def load(_: Any, array: Any, place: Any) -> Any:
+def at(_: Any, array: Any, place: Any) -> Any:
+    """A pointer to this place. Unlike a view, it needs no counting of references."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_vector_address(context, builder, signature, arguments), align=4)
+        return builder.gep(
+            context.make_array(array)(context, builder, arguments[0]).data, arguments[1:]
+        )
 
-    return _Lanes(array.dtype)(array, types.intp), emit
-
-
-@intrinsic
-def store(_: Any, array: Any, place: Any, lanes: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _vector_address(context, builder, signature, arguments)
-        builder.store(arguments[2], address, align=4)
-
-    return types.void(array, types.intp, lanes), emit
+    return types.CPointer(array.dtype)(array, types.intp), emit
 
 
-@intrinsic
-def multiply_add(_: Any, array: Any, place: Any, factors: Any, sums: Any) -> Any:
-    """The one number at `place` times each of `factors`, plus `sums`."""
+def _emitted(write: Callable[..., None]) -> Any:
+    """For a kernel, which calls it with a tuple of `write`'s arguments after the builder. Pointers
+    arrive as `_Memory`.
+    """
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        number = builder.load(_address(context, builder, signature, arguments))
-        first = builder.insert_element(arguments[2].type(None), number, cgutils.int32_t(0))
-        spread = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, WIDTH)(None))
-        product = builder.fmul(spread, arguments[2], flags=["contract"])
-        return builder.fadd(product, arguments[3], flags=["contract"])
+    def typed(_: Any, values: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            given = [
+                _Memory(builder, value, context.get_data_type(kind.dtype))
+                if isinstance(kind, types.CPointer)
+                else value
+                for kind, value in zip(
+                    values, cgutils.unpack_tuple(builder, arguments[0]), strict=True
+                )
+            ]
+            write(builder, *given)
 
-    return sums(array, types.intp, factors, sums), emit
+        return types.void(values), emit
+
+    return intrinsic(typed)
+
+
+def _keep_rolled(branch: Any) -> None:
+    """Unrolled, the product's loop needs more pointers than there are registers."""
+    module = branch.module
+    option = module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = ir.MDValue(module, [option], name=str(len(module.metadata)))
+    loop.operands = loop, option  # a loop's description must start with itself
+    branch.set_metadata("llvm.loop", loop)
+
+
+@_emitted
+def multiply(
+    builder: Any,
+    a: _Memory, a_rows: _Memory, a_step: Any,
+    b: _Memory, b_step: Any,
+    c: _Memory, c_rows: _Memory,
+    rows: Any, depth: Any, adding: Any,
+) -> None:  # fmt: skip
+    """c[c_rows[i] :] = Σ_k a[a_rows[i] + k a_step] · b[k b_step :], for a STRIP of columns and
+    `rows` values of i, rounded up to whole ROWS. `adding` makes it +=.
+    """
+    sums = [cgutils.alloca_once(builder, c.vector) for _ in range(2 * ROWS)]
+    span = cgutils.intp_t(0), rows, cgutils.intp_t(ROWS)
+    with cgutils.for_range_slice(builder, *span) as (row, _):
+        reads = [a + (a_rows + row + i).one() for i in range(ROWS)]
+        writes = [c + (c_rows + row + i).one() + j for i in range(ROWS) for j in (0, WIDTH)]
+        for total in sums:
+            builder.store(c.vector(None), total)
+        with cgutils.for_range(builder, depth) as k:
+            factors = b + builder.mul(k.index, b_step)
+            (factors + builder.mul(depth, b_step)).prefetch()  # the next strip of the weights
+            halves = factors.load(), (factors + WIDTH).load()
+            for i, read in enumerate(reads):
+                number = _spread(builder, (read + builder.mul(k.index, a_step)).one())
+                for half, total in zip(halves, sums[2 * i :], strict=False):
+                    builder.store(
+                        (number * half + _Lanes(builder, builder.load(total))).value, total
+                    )
+            body = builder.block
+        _keep_rolled(body.terminator)
+        with builder.if_then(adding):
+            for write, total in zip(writes, sums, strict=True):
+                builder.store((write.load() + _Lanes(builder, builder.load(total))).value, total)
+        for write, total in zip(writes, sums, strict=True):
+            write.store(_Lanes(builder, builder.load(total)))
+
+
+def _each_register(builder: Any, count: Any, work: Callable[[Any], None]) -> None:
+    """`work(first)` covers `count` numbers, at least WIDTH. The last register may overlap."""
+    last = builder.sub(count, cgutils.intp_t(WIDTH))
+    with cgutils.for_range_slice(builder, cgutils.intp_t(0), count, cgutils.intp_t(WIDTH)) as (
+        k,
+        _,
+    ):
+        work(builder.select(builder.icmp_signed("<", k, last), k, last))
+
+
+def _any_count(builder: Any, count: Any, work: Callable[..., None]) -> None:
+    """As `_each_register`, but fewer numbers go one at a time, by `work(first, 1)`."""
+    with builder.if_else(builder.icmp_signed("<", count, cgutils.intp_t(WIDTH))) as (few, many):
+        with few, cgutils.for_range(builder, count) as k:
+            work(k.index, 1)
+        with many:
+            _each_register(builder, count, work)
+
+
+def tile_transform(formula: Callable[..., Sequence[Any]], side: int) -> Any:
+    """Applies `formula` down each column of a square of cells, and then along each row.
+
+    The cells' `channels` lie at `x[reads[i]]`, in reading order, and go to `out[writes[i]]`.
+    """
+
+    def write(
+        builder: Any, x: _Memory, reads: _Memory, out: _Memory, writes: _Memory, channels: Any
+    ) -> None:
+        def one_register(first: Any) -> None:
+            source, target = x + first, out + first
+            columns = [
+                formula(*((source + (reads + (i * side + j)).one()).load() for i in range(side)))
+                for j in range(side)
+            ]
+            results = (cell for row in zip(*columns, strict=True) for cell in formula(*row))
+            for i, cell in enumerate(results):
+                (target + (writes + i).one()).store(cell)
+
+        _each_register(builder, channels, one_register)
+
+    return _emitted(write)
+
+
+@_emitted
+def finish(
+    builder: Any, sums: _Memory, bias: _Memory, skip: _Memory, out: _Memory, count: Any, relu: Any
+) -> None:
+    """out = sums + bias + skip for `count` numbers. NaN survives `relu`."""
+
+    def some(k: Any, width: int = WIDTH) -> None:
+        kind = ir.VectorType(sums.number, width)
+        floor = builder.select(relu, kind(None), kind([float("-inf")] * width))
+        total = (sums + k).load(width) + (bias + k).load(width)
+        value = (total + (skip + k).load(width)).value
+        value = builder.select(builder.fcmp_ordered(">", floor, value), floor, value)
+        (out + k).store(_Lanes(builder, value))
+
+    _any_count(builder, count, some)
+
+
+@_emitted
+def copy(builder: Any, x: _Memory, out: _Memory, count: Any) -> None:
+    def some(k: Any, width: int = WIDTH) -> None:
+        (out + k).store((x + k).load(width))
+
+    _any_count(builder, count, some)
+
+
+@_emitted
+def blend(
+    builder: Any, x: _Memory, places: _Memory, shares: _Memory, out: _Memory, count: Any
+) -> None:
+    """out = Σ shares[i] · x[places[i] :] over four i, for `count` numbers."""
+    terms = [((shares + i).one(), x + (places + i).one()) for i in range(4)]
+
+    def some(k: Any, width: int = WIDTH) -> None:
+        first, *others = (_spread(builder, s, width) * (row + k).load(width) for s, row in terms)
+        (out + k).store(sum(others, first))
+
+    _any_count(builder, count, some)

@@ -1,0 +1,90 @@
+"""The memory that a CPU's steps use again, and within which layers take Boxwright's CPU kernels.
+
+The system's allocator unmaps a large block when it is freed, and faulting its pages in again can
+take as long as the convolution that fills them.
+"""
+
+import math
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boxwright.geometry import Array
+from boxwright.ops import dispatch
+
+_SMALL = 1 << 16  # bytes, below which the allocator reuses memory by itself
+_LINE = 64
+_ACTIVE: ContextVar["Workspace | None"] = ContextVar("workspace", default=None)
+
+
+class Workspace:
+    """Lends blocks, each of which comes back when its last tensor dies. Threads may share it."""
+
+    def __init__(self, frozen: bool = False) -> None:
+        """`frozen` says that no weights change while it lasts."""
+        self.frozen = frozen
+        self._free: dict[int, list[Array]] = defaultdict(list)
+        self._kept: dict[Hashable, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workspace, (self.frozen,)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            _ACTIVE.reset(token)
+
+    def lend(self, size: int) -> Tensor:
+        """So many bytes."""
+        own = 1 << (size - 1).bit_length()
+        for capacity in own, 2 * own:
+            try:
+                block = self._free[capacity].pop()
+                break
+            except IndexError:
+                continue
+        else:  # pages that are never touched take no memory, and NumPy asks for huge ones
+            capacity, block = own, np.empty(own + _LINE, np.uint8)
+        loan = block[-block.ctypes.data % _LINE :][:size]
+        weakref.finalize(loan, self._free[capacity].append, block).atexit = False
+        return torch.from_numpy(loan)
+
+
+def serves(x: Tensor) -> bool:
+    """Whether a workspace is active, and the CPU's own layers can take this tensor."""
+    if _ACTIVE.get() is None or not x.is_cpu or x.dtype != torch.float32:
+        return False
+    return not torch.is_autocast_enabled("cpu") and not dispatch.uses_triton(x)
+
+
+def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
+    """`like.new_empty`, from the active workspace if there is one."""
+    workspace, dtype = _ACTIVE.get(), dtype or like.dtype
+    if workspace is None or not like.is_cpu or math.prod(shape) * dtype.itemsize < _SMALL:
+        return like.new_empty(shape, dtype=dtype)
+    # Autograd would take a view for part of another tensor.
+    return workspace.lend(math.prod(shape) * dtype.itemsize).view(dtype).view(*shape).data
+
+
+def kept[T](make: Callable[[], T], *parts: object) -> T:
+    """`make()`, which a frozen workspace remembers for these parts of a network and settings.
+
+    Tensors other than parameters last only for a step, so what they make is not remembered.
+    """
+    workspace = _ACTIVE.get()
+    if workspace is None or not workspace.frozen or Tensor in map(type, parts):
+        return make()
+    key = tuple(id(part) if isinstance(part, Tensor) else part for part in parts)
+    if key not in workspace._kept:
+        workspace._kept[key] = parts, make()
+    return workspace._kept[key][1]
