@@ -13,6 +13,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
+from boxwright.ops.cpu.scratch import LINE
+
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 WIDTH = 16 if "+avx512f" in _FEATURES else 8  # float32 numbers in a register
 # Twelve registers of sums hide the latency of a multiply-add, and leave AVX2 four for the factors.
@@ -237,3 +239,12 @@ def blend(
         (out + k).store(sum(others, first))
 
     _any_count(builder, count, some)
+
+
+@_emitted
+def prefetch(builder: Any, x: _Memory, count: Any) -> None:
+    """Start to bring `count` numbers into the cache."""
+    with cgutils.for_range_slice(builder, cgutils.intp_t(0), count, cgutils.intp_t(LINE)) as (k, _):
+        (x + k).prefetch()
+        body = builder.block
+    _keep_rolled(body.terminator)

@@ -12,7 +12,16 @@ import numpy as np
 
 from boxwright.geometry import Array
 from boxwright.ops.cpu.compiling import kernel
-from boxwright.ops.cpu.lanes import ROWS, STRIP, WIDTH, at, finish, multiply, tile_transform
+from boxwright.ops.cpu.lanes import (
+    ROWS,
+    STRIP,
+    WIDTH,
+    at,
+    finish,
+    multiply,
+    prefetch,
+    tile_transform,
+)
 from boxwright.ops.cpu.scratch import LINE, aligned, clear, distance, progression, whole
 from boxwright.ops.cpu.threads import in_threads, next_turn, task_size, thread_count
 
@@ -51,22 +60,20 @@ _from_inputs, _to_outputs = tile_transform(_spread, 6), tile_transform(_gather, 
 _from_upstream = tile_transform(_gather_transposed, 4)
 
 
-@numba.njit(inline="always")
-def _tile(tiles: Array, number: int) -> tuple[int, int, int]:
-    return tiles[number, 0], tiles[number, 1], tiles[number, 2]
-
-
 @numba.njit
 def _locate(
-    index: Array, frame: int, top: int, left: int, side: int, width: int, absent: int, out: Array
-) -> None:
-    """Where each cell of a square starts in its rows of this `width`, or else `absent`."""
-    for i in range(side):
-        for j in range(side):
-            y, x = np.uint64(top + i), np.uint64(left + j)  # negative ones become too large
-            inside = y < np.uint64(index.shape[1]) and x < np.uint64(index.shape[2])
-            row = index[np.uint64(frame), y, x] if inside else -1
-            out[np.uint64(i * side + j)] = row * width if row >= 0 else absent
+    row_of: Array, tiles: Array, above: int, before: int, side: int, width: int, absent: int,
+    out: Array,
+) -> None:  # fmt: skip
+    """For a square at each tile, where each cell starts in rows of this `width`, or `absent`."""
+    for t in range(len(tiles)):
+        frame, top, left = np.uint64(tiles[t, 0]), tiles[t, 1] - above, tiles[t, 2] - before
+        for i in range(side):
+            for j in range(side):
+                y, x = np.uint64(top + i), np.uint64(left + j)  # negative ones become too large
+                inside = y < np.uint64(row_of.shape[1]) and x < np.uint64(row_of.shape[2])
+                row = row_of[frame, y, x] if inside else -1
+                out[t, np.uint64(i * side + j)] = row * width if row >= 0 else absent
 
 
 @numba.njit
@@ -91,21 +98,29 @@ def _convolve(
     cells = progression(end, strips * STRIP, 16)
     scratch = aligned(end + 16 * strips * STRIP, x)
     clear(scratch, 0, x_planes[0])  # what is read where there is no row
-    reads, writes = np.empty(36, np.int64), np.empty(16, np.int64)
+    reads = np.empty((task, 36), np.int64)
+    writes, added = np.empty((task, 16), np.int64), np.empty((task, 16), np.int64)
     x_zeros, skip_zeros = distance(x, scratch), distance(skip, scratch)
-    while True:
-        first = next_turn(turns) * task
-        count = min(task, len(tiles) - first)
-        if count <= 0:
-            return
+    coming = tiles[next_turn(turns) * task :][:task]
+    _locate(sources, coming, above, before, 6, channels, x_zeros, reads)
+    while len(coming):
+        own, count = coming, len(coming)
         for t in range(whole(count, ROWS)):  # stale values could be denormal, which is slow
-            frame, top, left = _tile(tiles, first + min(t, count - 1))
-            _locate(sources, frame, top - above, left - before, 6, channels, x_zeros, reads)
-            _from_inputs(
-                (at(x, 0), at(reads, 0), at(scratch, x_rows[t]), at(x_planes, 0), channels)
-            )
+            places, spread = at(reads, 36 * min(t, count - 1)), at(scratch, x_rows[t])
+            _from_inputs((at(x, 0), places, spread, at(x_planes, 0), channels))
+        coming = tiles[next_turn(turns) * task :][:task]
+        _locate(sources, coming, above, before, 6, channels, x_zeros, reads)
+        _locate(targets, own, 0, 0, 4, outputs, -1, writes)
+        _locate(skips, own, 0, 0, 4, outputs, skip_zeros, added)
         for plane in range(36):
             for strip in range(strips):
+                # The memory that the transforms need next arrives during the products.
+                for t in range(strip, count, strips):
+                    prefetch((at(x, reads[t, plane]), channels))
+                    if plane < 16:
+                        prefetch((at(out, writes[t, plane]), outputs))
+                    elif plane < 32 and skips.size:
+                        prefetch((at(skip, added[t, plane - 16]), outputs))
                 multiply((
                     at(scratch, x_planes[plane]), at(x_rows, 0), 1,
                     at(weight, (plane * strips + strip) * channels * STRIP), STRIP,
@@ -113,30 +128,12 @@ def _convolve(
                     count, channels, False,
                 ))  # fmt: skip
         for t in range(count):
-            frame, top, left = _tile(tiles, first + t)
-            _to_outputs(
-                (
-                    at(scratch, rows[t]),
-                    at(planes, 0),
-                    at(scratch, 0),
-                    at(cells, 0),
-                    whole(outputs, WIDTH),
-                )
-            )
-            _locate(targets, frame, top, left, 4, outputs, -1, writes)
-            _locate(skips, frame, top, left, 4, outputs, skip_zeros, reads)
+            products, wide = at(scratch, rows[t]), whole(outputs, WIDTH)
+            _to_outputs((products, at(planes, 0), at(scratch, 0), at(cells, 0), wide))
             for i in range(16):
-                if writes[i] >= first_row * outputs:
-                    finish(
-                        (
-                            at(scratch, cells[i]),
-                            at(bias, 0),
-                            at(skip, reads[i]),
-                            at(out, writes[i]),
-                            outputs,
-                            relu,
-                        )
-                    )
+                if writes[t, i] >= first_row * outputs:
+                    cell, other = at(scratch, cells[i]), at(skip, added[t, i])
+                    finish((cell, at(bias, 0), other, at(out, writes[t, i]), outputs, relu))
 
 
 @kernel
@@ -150,33 +147,35 @@ def _correlate(
     planes, rows, end = _room(end, task, outputs)
     scratch = aligned(end, x)
     clear(scratch, 0, end)
-    reads = np.empty(36, np.int64)
+    reads, others = np.empty((task, 36), np.int64), np.empty((task, 16), np.int64)
     x_zeros, upstream_zeros = distance(x, scratch), distance(upstream, scratch)
     columns, sum_rows = progression(0, 1, height), progression(0, width, height)
     while True:
         part = next_turn(turns)
         if part >= parts:
             return
-        start, stop = len(tiles) * part // parts, len(tiles) * (part + 1) // parts
-        for first in range(start, stop, task):
-            count = min(task, stop - first)
+        own = tiles[len(tiles) * part // parts : len(tiles) * (part + 1) // parts]
+        for first in range(-task, len(own), task):
+            count, coming = min(task, len(own) - first) * (first >= 0), own[first + task :][:task]
             for t in range(count):
-                frame, top, left = _tile(tiles, first + t)
-                _locate(sources, frame, top - above, left - before, 6, channels, x_zeros, reads)
-                _from_inputs(
-                    (at(x, 0), at(reads, 0), at(scratch, x_rows[t]), at(x_planes, 0), channels)
-                )
-                _locate(targets, frame, top, left, 4, outputs, upstream_zeros, reads)
+                spread, gradient = at(scratch, x_rows[t]), at(scratch, rows[t])
+                _from_inputs((at(x, 0), at(reads, 36 * t), spread, at(x_planes, 0), channels))
                 _from_upstream(
-                    (at(upstream, 0), at(reads, 0), at(scratch, rows[t]), at(planes, 0), outputs)
+                    (at(upstream, 0), at(others, 16 * t), gradient, at(planes, 0), outputs)
                 )
-            for plane in range(36):
+            _locate(sources, coming, above, before, 6, channels, x_zeros, reads)
+            _locate(targets, coming, 0, 0, 4, outputs, upstream_zeros, others)
+            for plane in range(36 * (first >= 0)):
                 for strip in range(0, width, STRIP):
+                    for t in range(strip // STRIP, count, width // STRIP):
+                        prefetch((at(x, reads[t, plane]), channels))
+                        if plane < 16:
+                            prefetch((at(upstream, others[t, plane]), outputs))
                     multiply((
                         at(scratch, x_planes[plane]), at(columns, 0), x_rows[1],
                         at(scratch, planes[plane] + strip), rows[1],
                         at(sums, (part * 36 + plane) * height * width + strip), at(sum_rows, 0),
-                        channels, count, first > start,
+                        channels, count, first > 0,
                     ))  # fmt: skip
 
 
