@@ -177,3 +177,10 @@ def devkit():
         pytest.skip("NUSCENES_PYTHON does not name a Python that has nuscenes-devkit")
     judge = [python, ROOT / "tests/devkit_judge.py"]
     return lambda *words: subprocess.run([*judge, *words], check=True)
+
+
+@pytest.fixture
+def own_layers(monkeypatch):
+    """Within a workspace, Boxwright's convolutions run however small the work is."""
+    for name, value in ("_LEAST_TILES", 0), ("_LEAST_WORK", 0), ("_OWN_STRIDED_GRADIENTS", True):
+        monkeypatch.setattr(f"boxwright.ops.conv2d.{name}", value)

@@ -32,6 +32,8 @@ from boxwright.models.smoke.model import Smoke
 from boxwright.models.sparsedrive.model import SparseDrive
 from boxwright.ops.workspace import Workspace
 
+pytestmark = pytest.mark.usefixtures("own_layers")
+
 # Wide enough for tiles, and large enough for cells that neither points nor borders reach.
 WIDE = replace(
     SMALL_NETWORK,

@@ -16,6 +16,8 @@ from boxwright.ops.conv2d import autocorrelation, conv2d, conv_5x5, conv_enlargi
 from boxwright.ops.cpu.threads import in_threads
 from boxwright.ops.workspace import Workspace
 
+pytestmark = pytest.mark.usefixtures("own_layers")
+
 
 @pytest.fixture(autouse=True)
 def threads():

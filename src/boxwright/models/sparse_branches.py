@@ -6,16 +6,26 @@ autocorrelation, whose cost does not grow with the number of branches. Values, g
 statistics are those of the dense branches.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from boxwright.geometry import Array
 from boxwright.models.layers import norm_as_affine, without_autocast
-from boxwright.ops.conv2d import autocorrelation, conv_5x5
+from boxwright.ops import workspace
+from boxwright.ops.cell_maps import SAME_SIZE, CellMap
+from boxwright.ops.conv2d import autocorrelation, conv_5x5, conv_at_cells
 from boxwright.ops.dispatch import exportable
+
+_Moments = tuple[Tensor, Tensor]
+_Weights = tuple[Tensor, Tensor, Tensor, Tensor]
+# From the features, and where its hidden layer and its output are wanted, to that output.
+Branch = Callable[[CellMap, Array, Array], CellMap]
 
 
 class SparseBranches(nn.Module):
@@ -52,6 +62,9 @@ class SparseBranches(nn.Module):
         (frames, groups, count), (_, channels, _, columns) = cells.shape, features.shape
         with without_autocast(features):
             moments = self._moments(features) if self.training else None
+            if workspace.serves(features):
+                layers = [partial(_learning_branch, *own) for own in self.by_group(moments)]
+                return at_distinct_cells(layers, CellMap.of(features), cells)
             scale, shift = norm_as_affine(self.norm, moments)
             weight = (self.hidden * scale[:, None, None]).to(features.dtype)
 
@@ -72,13 +85,16 @@ class SparseBranches(nn.Module):
 
     def dense(self, features: Tensor) -> Tensor:
         """(B, groups × outputs, H, W): every cell, with the running statistics."""
-        first, shift, last, bias = self.convolutions()
+        first, shift, last, bias = self._convolutions(None)
         hidden = functional.conv2d(features, first, shift, padding=1).relu()
         return functional.conv2d(hidden, last, bias, padding=1, groups=len(self.bias))
 
-    def convolutions(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Both layers' weights and biases with the running statistics. The second is in groups."""
-        scale, shift = norm_as_affine(self.norm, None)
+    def by_group(self, moments: _Moments | None = None) -> Iterable[_Weights]:
+        """Each group's two `conv2d` weights, each followed by its bias."""
+        return zip(*(t.chunk(len(self.bias)) for t in self._convolutions(moments)), strict=True)
+
+    def _convolutions(self, moments: _Moments | None) -> _Weights:
+        scale, shift = norm_as_affine(self.norm, moments)
         last = (self.weight[:, :, :, None] * self.owner[:, None, :, None]).flatten(3).flatten(0, 1)
         first, last = (
             weight.unflatten(1, (3, 3)).permute(0, 3, 1, 2)
@@ -86,7 +102,7 @@ class SparseBranches(nn.Module):
         )
         return first, shift, last, self.bias.ravel()
 
-    def _moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def _moments(self, features: Tensor) -> _Moments:
         """Count, sum and sum of squares of the first convolution's output over the whole map."""
         frames, channels, rows, columns = features.shape
         weight = self.hidden.flatten(1)
@@ -104,6 +120,26 @@ class SparseBranches(nn.Module):
         total = weight @ sums.repeat(9) - ring.sum(0)
         squares = (weight @ gram * weight).sum(1) - ring.square().sum(0)
         return total.new_full((), frames * rows * columns), torch.stack([total, squares])
+
+
+def at_distinct_cells(branches: Sequence[Branch], features: CellMap, cells: Tensor) -> Tensor:
+    """`SparseBranches.forward` on a CPU, where a cell that several read is computed once."""
+    frames, codes = np.arange(len(cells))[:, None], []
+    for branch, own in zip(branches, cells.numpy().swapaxes(0, 1), strict=True):
+        wanted = np.zeros(features.shape, bool)
+        wanted.reshape(len(cells), -1)[frames, own] = True
+        rows, row_of = branch(features, SAME_SIZE.reached(wanted), wanted)
+        places = torch.from_numpy(row_of.reshape(len(cells), -1)[frames, own])
+        codes.append(rows.index_select(0, places.ravel()).view(*own.shape, rows.shape[1]))
+    return torch.stack(codes, 1)
+
+
+def _learning_branch(
+    first: Tensor, shift: Tensor, last: Tensor, bias: Tensor,
+    features: CellMap, around: Array, wanted: Array,
+) -> CellMap:  # fmt: skip
+    rows, row_of = conv_at_cells(features, first, shift, around)
+    return conv_at_cells(CellMap(rows.relu_(), row_of), last, bias, wanted)
 
 
 @exportable

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,7 +24,7 @@ class CellMap(NamedTuple):
     def of(cls, x: Tensor) -> Self:
         """A (B, C, H, W) map, which is not copied if it is channels-last."""
         cells = channels_last(x).permute(0, 2, 3, 1)
-        return cls(cells.flatten(0, 2), in_order(cells.shape[:3]))
+        return cls(cells.flatten(0, 2), in_order(shape_of(x)))
 
     @classmethod
     def without_zeros(cls, x: Tensor) -> Self:
@@ -46,10 +45,9 @@ class CellMap(NamedTuple):
 
 
 def empty_map(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """(B, C, H, W), channels-last. It is no view, so autograd lets it change in place."""
+    """(B, C, H, W), channels-last."""
     frames, channels, rows, columns = shape
-    cells = workspace.empty(like, (frames, rows, columns, channels))
-    return cells.permute(0, 3, 1, 2).data
+    return workspace.empty(like, (frames, rows, columns, channels), axes=(0, 3, 1, 2))
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -57,11 +55,21 @@ def channels_last(x: Tensor) -> Tensor:
     return x if is_already else empty_map(x, x.shape).copy_(x)
 
 
+def shape_of(x: Tensor) -> Shape:
+    frames, _, rows, columns = x.shape
+    return frames, rows, columns
+
+
+def rows_of(x: Tensor) -> Array:
+    """`CellMap.of(x).rows`, for a kernel."""
+    return channels_last(x.detach()).numpy().transpose(0, 2, 3, 1).reshape(-1, x.shape[1])
+
+
 def as_map(rows: Tensor, shape: Shape) -> Tensor:
     return rows.view(*shape, rows.shape[1]).permute(0, 3, 1, 2)
 
 
-@lru_cache(64)
+@workspace.cached
 def in_order(shape: Shape) -> Array:
     return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
 
@@ -91,7 +99,7 @@ def tiles_over(wanted: Array) -> Array:
     return tiles[: cover_cells(wanted, tiles)]
 
 
-@lru_cache(64)
+@workspace.cached
 def every_tile(shape: Shape) -> Array:
     return tiles_over(np.ones(shape, bool))
 
@@ -138,6 +146,9 @@ class Footprint(NamedTuple):
         return windows[wanted].reshape(-1, math.prod(self.kernel)).T.copy()
 
 
-@lru_cache(64)
+SAME_SIZE = Footprint((3, 3), (1, 1), (1, 1))
+
+
+@workspace.cached
 def whole_table(footprint: Footprint, shape: Shape) -> Array:
     return footprint.table(in_order(shape))

@@ -3,8 +3,9 @@
 The choice follows from shapes, types and the processor's instructions, so runs repeat exactly.
 """
 
+import math
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -18,6 +19,7 @@ from torch.nn.grad import conv2d_weight
 from boxwright.geometry import Array
 from boxwright.ops import workspace
 from boxwright.ops.cell_maps import (
+    SAME_SIZE,
     CellMap,
     Footprint,
     Pair,
@@ -25,6 +27,8 @@ from boxwright.ops.cell_maps import (
     as_map,
     channels_last,
     every_tile,
+    numbered,
+    shape_of,
     whole_table,
 )
 from boxwright.ops.convolution import sparse_conv
@@ -35,7 +39,10 @@ from boxwright.ops.sites import Rulebook
 
 Sides = int | Sequence[int]
 
-_LEAST_TILES = 24  # to make up for transforming the weights in every step
+# Below these, PyTorch's is the faster on a Zen 3: tiles to share transformed weights in training,
+# and multiplications to make up for a call from Python.
+_LEAST_TILES, _LEAST_WORK = 64, 1 << 25
+_OWN_STRIDED_GRADIENTS = WIDTH == 8  # where PyTorch's take several times its forward pass
 
 
 def conv2d(
@@ -52,21 +59,21 @@ def conv2d(
 ) -> Tensor:
     """PyTorch's, and then any sum with `skip`, and any ReLU."""
     x = input
-    is_usual = groups == 1 and pair(dilation) == (1, 1) and not isinstance(padding, str)
-    if not (is_usual and workspace.serves(x) and _fits(x, weight, stride, padding)):
+    is_plain = groups == 1 and pair(dilation) == (1, 1) and not isinstance(padding, str)
+    is_usual = is_plain and weight.ndim == 4 and (bias is None or bias.shape == weight.shape[:1])
+    footprint = _footprint(weight, stride, padding) if is_usual and workspace.serves(x) else None
+    if footprint is None or not _is_ours(x, weight, footprint):
         x = torch.conv2d(x, weight, bias, stride, padding, dilation, groups)
+    elif torch.is_grad_enabled():
+        x = _learning(x, weight, bias, footprint)
     else:
-        footprint = _footprint(weight, stride, padding)
-        if torch.is_grad_enabled():
-            x = _learning(x, weight, bias, footprint)
-        else:
-            frames, *sides = footprint.shape_after(_shape(x))
-            fuses = skip is None or skip.shape == (frames, len(weight), *sides)
-            settings = *footprint[1:], relu and fuses
-            own = workspace.kept(partial(Filter, weight, bias, *settings), weight, bias, settings)
-            if fuses:
-                return own(x, skip)
-            x = own(x)
+        frames, *sides = footprint.shape_after(shape_of(x))
+        fuses = skip is None or (skip.shape, skip.dtype) == ((frames, len(weight), *sides), x.dtype)
+        settings = *footprint[1:], relu and fuses
+        own = workspace.kept(partial(Filter, weight, bias, *settings), weight, bias, settings)
+        if fuses:
+            return own(x, skip)
+        x = own(x)
     x = x if skip is None else x + skip
     return x.relu_() if relu else x
 
@@ -75,31 +82,30 @@ def pair(sides: Any) -> Pair:
     return (sides, sides) if isinstance(sides, int) else (sides[0], sides[-1])
 
 
-def _shape(x: Tensor) -> Shape:
-    return x.shape[0], x.shape[2], x.shape[3]
-
-
 def _footprint(weight: Tensor, stride: Any, padding: Any) -> Footprint:
     return Footprint((weight.shape[2], weight.shape[3]), pair(stride), pair(padding))
 
 
-def _fits(x: Tensor, weight: Tensor, stride: Any, padding: Any) -> bool:
-    """The kernels check no bounds. PyTorch says what is wrong with anything else."""
-    if (x.ndim, weight.ndim, weight.dtype) != (4, 4, x.dtype) or x.shape[1] != weight.shape[1]:
+def _is_ours(x: Tensor, weight: Tensor, footprint: Footprint) -> bool:
+    # The kernels check no bounds, so PyTorch is left to say what does not fit.
+    if (x.ndim, weight.dtype) != (4, x.dtype) or x.shape[1] != weight.shape[1]:
         return False
-    sides = _footprint(weight, stride, padding).shape_after(_shape(x))
-    return min(*sides, *x.shape, len(weight)) > 0
+    shape, (outputs, channels, height, width) = footprint.shape_after(shape_of(x)), weight.shape
+    cells = math.prod(shape) * (min(*shape, *weight.shape) > 0)
+    if cells * max(outputs, WIDTH) * channels * height * width <= _LEAST_WORK:
+        return False
+    if not torch.is_grad_enabled():
+        return True
+    if footprint == SAME_SIZE:
+        return channels >= WIDTH and cells >= 16 * _LEAST_TILES
+    return _OWN_STRIDED_GRADIENTS and channels >= 16 and min(*footprint.stride, height, width) > 1
 
 
 def _learning(x: Tensor, weight: Tensor, bias: Tensor | None, footprint: Footprint) -> Tensor:
-    shape = footprint.shape_after(_shape(x))
-    is_wide = x.shape[1] >= WIDTH
-    if footprint == ((3, 3), (1, 1), (1, 1)) and is_wide and len(every_tile(shape)) >= _LEAST_TILES:
+    if footprint == SAME_SIZE:
         return _Tiled.apply(channels_last(x), weight, bias)
-    if not is_wide:
-        return torch.conv2d(x, weight, bias, *footprint[1:])
-    out = _by_rulebook(CellMap.of(x).rows, weight, _whole_rulebook(footprint, _shape(x)))
-    return as_map(out if bias is None else out.add_(bias), shape)
+    out = _by_rulebook(CellMap.of(x).rows, weight, _whole_rulebook(footprint, shape_of(x)))
+    return as_map(out if bias is None else out.add_(bias), footprint.shape_after(shape_of(x)))
 
 
 class _Tiled(torch.autograd.Function):
@@ -130,10 +136,16 @@ def conv_of_cells(x: CellMap, weight: Tensor, stride: Sides, padding: Sides) -> 
     return as_map(_by_rulebook(x.rows, weight, links), footprint.shape_after(x.shape))
 
 
+def conv_at_cells(x: CellMap, weight: Tensor, bias: Tensor, wanted: Array) -> CellMap:
+    """A 3×3 `conv2d` that keeps the size, with rows for the wanted cells alone."""
+    links = _rulebook(SAME_SIZE.table(x.row_of, wanted), len(x.rows))
+    return CellMap(_by_rulebook(x.rows, weight, links) + bias, numbered(wanted)[0])
+
+
 def conv_enlarging(x: Tensor, weight: Tensor) -> Tensor:
     """`conv_transpose2d` with a square kernel that is its stride."""
     (frames, _, rows, columns), factor = x.shape, weight.shape[2]
-    if not workspace.serves(x):
+    if not (_OWN_STRIDED_GRADIENTS and workspace.serves(x)):
         return functional.conv_transpose2d(x, weight, None, factor)
     shape = frames, rows * factor, columns * factor
     shrinking = _whole_rulebook(_footprint(weight, factor, 0), shape)
@@ -152,7 +164,7 @@ def _rulebook(table: Array, inputs: int) -> Rulebook:
     return Rulebook(*map(torch.as_tensor, (table, reverse, inputs, table.shape[1])))
 
 
-@lru_cache(64)
+@workspace.cached
 def _whole_rulebook(footprint: Footprint, shape: Shape) -> Rulebook:
     return _rulebook(whole_table(footprint, shape), shape[0] * shape[1] * shape[2])
 

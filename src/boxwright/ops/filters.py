@@ -1,6 +1,6 @@
 """A 2D convolution's weights in the forms that the CPU's kernels read, with no gradients."""
 
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from boxwright.ops.cell_maps import (
     empty_map,
     every_tile,
     in_order,
+    rows_of,
+    shape_of,
     tiles_over,
     whole_table,
 )
@@ -59,7 +61,7 @@ class Filter:
         out = CellMap.of(result)
         if self.tiles_well:
             self.in_tiles(cells, every_tile(shape), added, out)
-        elif x.shape[1] < 8:
+        elif x.shape[1] < 64 and self.footprint.kernel[1] > 1:
             self._by_lines(x, added, out)
         else:
             self._by_table(cells, whole_table(self.footprint, cells.shape), added, out.rows)
@@ -126,7 +128,7 @@ class Filter:
         return torch.mm(_TRANSFORM, taps.flatten(1), out=out.flatten(1)).view(out.shape).numpy()
 
 
-@lru_cache(8)
+@workspace.cached
 def _line_table(footprint: Footprint, shape: Shape) -> Array:
     _, rows, columns = footprint.shape_after(shape)
     starts = Footprint((footprint.kernel[0], 1), footprint.stride, (0, 0)).table(in_order(shape))
@@ -137,14 +139,19 @@ def _line_table(footprint: Footprint, shape: Shape) -> Array:
 def weight_gradient(x: Tensor, upstream: Tensor, padding: Pair) -> Tensor:
     """(K, C, 3, 3), of a convolution at stride 1 with so many zeros above and before its input."""
     channels, outputs = x.shape[1], upstream.shape[1]
-    inputs, gradients = CellMap.of(widened(x)), CellMap.of(widened(upstream))
-    tiles = every_tile(gradients.shape)
-    sides = whole(inputs.rows.shape[1], ROWS), whole(gradients.rows.shape[1], STRIP)
+    inputs, gradients = rows_of(widened(x)), rows_of(widened(upstream))
+    sides = whole(inputs.shape[1], ROWS), whole(gradients.shape[1], STRIP)
+    tiles = every_tile(shape_of(upstream))
     sums = workspace.empty(x, (thread_count(len(tiles) // 32), 36, *sides))
-    operands = _array(inputs.rows), inputs.row_of, padding, _array(gradients.rows)
-    winograd.correlate(*operands, gradients.row_of, tiles, sums.numpy())
-    taps = _TRANSFORM.repeat(len(sums), 1).T @ sums.view(36 * len(sums), -1)
+    sources, targets = in_order(shape_of(x)), in_order(shape_of(upstream))
+    winograd.correlate(inputs, sources, padding, gradients, targets, tiles, sums.numpy())
+    taps = _backward_transform(len(sums)) @ sums.view(-1, sides[0] * sides[1])
     return taps.view(3, 3, *sides).permute(3, 2, 0, 1)[:outputs, :channels]
+
+
+@cache
+def _backward_transform(parts: int) -> Tensor:
+    return _TRANSFORM.repeat(parts, 1).T
 
 
 def widened(x: Tensor) -> Tensor:
@@ -155,4 +162,4 @@ def widened(x: Tensor) -> Tensor:
 
 
 def _array(values: Tensor) -> Array:
-    return values.detach().numpy()
+    return values.numpy(force=True)

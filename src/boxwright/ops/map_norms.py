@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from boxwright.geometry import Array
-from boxwright.ops.cell_maps import CellMap, empty_map
+from boxwright.ops.cell_maps import empty_map, rows_of
 from boxwright.ops.cpu import norms
 from boxwright.ops.cpu.threads import in_threads, thread_count
 
@@ -50,7 +50,7 @@ def group_norm(
 
 def _rows(x: Tensor, frames: int) -> Array:
     """(frames, N, a few cells × C), since loops over a few channels are slow."""
-    rows = CellMap.of(x.detach()).rows.numpy()
+    rows = rows_of(x)
     cells = math.gcd(len(rows) // frames, 1 << (255 // x.shape[1]).bit_length())
     return rows.reshape(frames, -1, cells * x.shape[1])
 

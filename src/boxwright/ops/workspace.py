@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache, wraps
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from torch import Tensor
 from boxwright.geometry import Array
 from boxwright.ops import dispatch
 
-_SMALL = 1 << 16  # bytes, below which the allocator reuses memory by itself
+_KINDS = {getattr(torch, name): np.dtype(name) for name in ("float32", "int32", "int64")}
+_SMALL = 1 << 14  # numbers, below which the allocator reuses memory by itself
 _LINE = 64
 _ACTIVE: ContextVar["Workspace | None"] = ContextVar("workspace", default=None)
 
@@ -31,6 +33,7 @@ class Workspace:
         """`frozen` says that no weights change while it lasts."""
         self.frozen = frozen
         self._free: dict[int, list[Array]] = defaultdict(list)
+        self._caches: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._kept: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,8 +47,8 @@ class Workspace:
         finally:
             _ACTIVE.reset(token)
 
-    def lend(self, size: int) -> Tensor:
-        """So many bytes."""
+    def lend(self, shape: Sequence[int], kind: np.dtype[Any], axes: Sequence[int] | None) -> Tensor:
+        size = math.prod(shape) * kind.itemsize
         own = 1 << (size - 1).bit_length()
         for capacity in own, 2 * own:
             try:
@@ -55,7 +58,8 @@ class Workspace:
                 continue
         else:  # pages that are never touched take no memory, and NumPy asks for huge ones
             capacity, block = own, np.empty(own + _LINE, np.uint8)
-        loan = block[-block.ctypes.data % _LINE :][:size]
+            block = block[-block.ctypes.data % _LINE :]
+        loan = np.ndarray(shape, kind, block).transpose(axes or range(len(shape)))
         weakref.finalize(loan, self._free[capacity].append, block).atexit = False
         return torch.from_numpy(loan)
 
@@ -67,13 +71,21 @@ def serves(x: Tensor) -> bool:
     return not torch.is_autocast_enabled("cpu") and not dispatch.uses_triton(x)
 
 
-def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
-    """`like.new_empty`, from the active workspace if there is one."""
+def empty(
+    like: Tensor,
+    shape: Sequence[int],
+    dtype: torch.dtype | None = None,
+    axes: Sequence[int] | None = None,
+) -> Tensor:
+    """`like.new_empty`, from the active workspace if there is one, and permuted by any `axes`.
+
+    It is no view, so autograd lets it change in place.
+    """
     workspace, dtype = _ACTIVE.get(), dtype or like.dtype
-    if workspace is None or not like.is_cpu or math.prod(shape) * dtype.itemsize < _SMALL:
-        return like.new_empty(shape, dtype=dtype)
-    # Autograd would take a view for part of another tensor.
-    return workspace.lend(math.prod(shape) * dtype.itemsize).view(dtype).view(*shape).data
+    if workspace and like.is_cpu and dtype in _KINDS and math.prod(shape) >= _SMALL:
+        return workspace.lend(shape, _KINDS[dtype], axes)
+    fresh = like.new_empty(shape, dtype=dtype)
+    return fresh.permute(*axes).data if axes else fresh
 
 
 def kept[T](make: Callable[[], T], *parts: object) -> T:
@@ -88,3 +100,16 @@ def kept[T](make: Callable[[], T], *parts: object) -> T:
     if key not in workspace._kept:
         workspace._kept[key] = parts, make()
     return workspace._kept[key][1]
+
+
+def cached[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """For tables that follow from shapes. The latest are kept for as long as the workspace."""
+
+    @wraps(function)
+    def looked_up(*arguments: P.args, **options: P.kwargs) -> R:
+        caches = workspace._caches if (workspace := _ACTIVE.get()) else {}
+        if function not in caches:
+            caches[function] = lru_cache(64)(function)
+        return caches[function](*arguments, **options)
+
+    return looked_up

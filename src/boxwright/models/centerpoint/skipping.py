@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from boxwright.geometry import Array
 from boxwright.models.centerpoint.network import CenterHead, Neck
+from boxwright.models.sparse_branches import at_distinct_cells
 from boxwright.ops.cell_maps import CellMap
 from boxwright.ops.filters import Filter
 from boxwright.ops.skipping import ScanMap, SkippingConv, SkippingEnlargement, on_demand
@@ -45,12 +46,9 @@ class SkippingHead:
         ]
         self._hidden = _skipping(head.heat_hidden)
         self._heat = SkippingConv(Filter(head.heat_weight(), head.heat.bias, *_SAME))
-        groups = len(head.boxes.bias)
         self._branches = [
-            (Filter(first, shift, *_SAME, relu=True), Filter(last, bias, *_SAME))
-            for first, shift, last, bias in zip(
-                *(values.chunk(groups) for values in head.boxes.convolutions()), strict=True
-            )
+            partial(_branch, Filter(first, shift, *_SAME, relu=True), Filter(last, bias, *_SAME))
+            for first, shift, last, bias in head.boxes.by_group()
         ]
 
     def __call__(self, parts: Sequence[ScanMap]) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
@@ -60,16 +58,11 @@ class SkippingHead:
             shared = layer(part, shared)
         assert shared is not None
         logits = self._heat(self._hidden(shared)).cells.tensor()
-        return logits.contiguous(), partial(self._codes, shared.cells)
+        return logits.contiguous(), partial(at_distinct_cells, self._branches, shared.cells)
 
-    def _codes(self, shared: CellMap, cells: Tensor) -> Tensor:
-        frames, codes = np.arange(len(cells))[:, None], []
-        for (first, last), own in zip(self._branches, cells.numpy().swapaxes(0, 1), strict=True):
-            wanted = np.zeros(shared.shape, bool)
-            wanted.reshape(len(cells), -1)[frames, own] = True
-            out = on_demand(last, on_demand(first, shared, last.footprint.reached(wanted)), wanted)
-            codes.append(out.rows.numpy()[out.row_of.reshape(len(cells), -1)[frames, own]])
-        return torch.from_numpy(np.stack(codes, 1))
+
+def _branch(first: Filter, last: Filter, shared: CellMap, around: Array, wanted: Array) -> CellMap:
+    return on_demand(last, on_demand(first, shared, around), wanted)
 
 
 def joined(parts: Sequence[ScanMap]) -> Tensor:

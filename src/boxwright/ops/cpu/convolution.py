@@ -8,7 +8,7 @@ import numpy as np
 
 from boxwright.geometry import Array
 from boxwright.ops.cpu.compiling import kernel
-from boxwright.ops.cpu.lanes import ROWS, STRIP, at, copy, finish, multiply
+from boxwright.ops.cpu.lanes import ROWS, STRIP, at, copy, finish, multiply, prefetch
 from boxwright.ops.cpu.scratch import LINE, aligned, clear, distance, progression, whole
 from boxwright.ops.cpu.threads import in_threads, next_turn, task_size, thread_count
 
@@ -47,6 +47,9 @@ def _convolve(
             for top in range(0, channels, _SIDE):
                 for column in range(0, width, STRIP):
                     strip = tap * strips + (left + column) // STRIP
+                    if tap == taps - 1 and top == 0:  # what the last pass needs arrives meanwhile
+                        for i in range(first, first + count):
+                            prefetch((at(out, i * outputs + left + column), STRIP))
                     multiply((
                         at(x, top), at(reads, 0), 1,
                         at(weight, (strip * channels + top) * STRIP), STRIP,

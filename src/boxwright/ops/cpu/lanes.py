@@ -142,7 +142,8 @@ def multiply(
             builder.store(c.vector(None), total)
         with cgutils.for_range(builder, depth) as k:
             factors = b + builder.mul(k.index, b_step)
-            (factors + builder.mul(depth, b_step)).prefetch()  # the next strip of the weights
+            for line in range(0, STRIP, LINE):  # of the next strip of weights
+                (factors + builder.mul(depth, b_step) + line).prefetch()
             halves = factors.load(), (factors + WIDTH).load()
             for i, read in enumerate(reads):
                 number = _spread(builder, (read + builder.mul(k.index, a_step)).one())
