@@ -27,6 +27,8 @@ from boxwright.models.centerpoint.config import NeckConfig, SecondStageConfig
 from boxwright.models.centerpoint.flip import FlipTest
 from boxwright.models.centerpoint.model import CenterPoint
 from boxwright.models.centerpoint.skipping import SkippingNeck
+from boxwright.models.image.backbone import Backbone, computing_in
+from boxwright.models.image.config import BackboneConfig
 from boxwright.models.layers import frozen
 from boxwright.models.smoke.model import Smoke
 from boxwright.models.sparsedrive.model import SparseDrive
@@ -214,3 +216,14 @@ def test_a_detector_allocates_no_map_after_its_first_scans(rng, monkeypatch):
 
     detector.detect(clouds[0])  # compiles
     assert allocated() > 2**20 and allocated() == 0
+
+
+@pytest.mark.parametrize("name", ["repvgg_a0", "efficientvit_b0"])
+def test_backbones_with_a_strided_pixel_layer_or_with_branches_learn_and_freeze(rng, name):
+    backbone = Backbone(BackboneConfig(name=name), [8], pretrained=False)
+    x = torch.randn(2, 64, 64, 3).permute(0, 3, 1, 2)
+    with Workspace().active(), computing_in(torch.float32, x):
+        backbone(x)[0].square().mean().backward()
+    assert next(backbone.parameters()).grad.any()
+    with torch.inference_mode():
+        assert_near(frozen(backbone, torch.float32)(x)[0], backbone.eval()(x)[0], 1e-4)

@@ -14,6 +14,7 @@ from boxwright.doctor.outcome import Outcome
 from boxwright.engine.devices import pick_dtype
 from boxwright.geometry import Grid
 from boxwright.models.image.backbone import GroupNorm
+from boxwright.models.image.cpu_layers import CpuLayers
 from boxwright.models.layers import norm_relu_rows
 from boxwright.models.smoke.coder import Coder
 from boxwright.models.sparsedrive.layers import Mlp
@@ -22,6 +23,7 @@ from boxwright.ops.corners import corner_errors
 from boxwright.ops.deformable import deform_conv
 from boxwright.ops.peaks import draw_peaks
 from boxwright.ops.pillars import group_points, pool_max
+from boxwright.ops.workspace import Workspace
 
 # The most that a result or a gradient may be off by, as a share of its length.
 _TOLERANCES = {torch.float32: 2e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
@@ -156,6 +158,20 @@ def _deformable_convolution() -> Case:
     return Case(deform_conv, portable.deform_conv, [torch.randn(s) for s in shapes], 4, 1)
 
 
+def _cpu_layers() -> Case:
+    """On the CPU whatever the device, since a GPU has cuDNN's."""
+
+    def layers(x: Tensor, weight: Tensor) -> Tensor:
+        maps = torch.conv2d(x.cpu().permute(0, 3, 1, 2), weight.cpu(), padding=1)
+        return torch.nn.BatchNorm2d(40)(maps)
+
+    def ours(x: Tensor, weight: Tensor) -> Tensor:
+        with Workspace().active(), CpuLayers():
+            return layers(x, weight)
+
+    return Case(ours, layers, [torch.randn(2, 41, 43, 36), torch.randn(40, 36, 3, 3)], 2)
+
+
 def _corners() -> Case:
     coder = Coder(torch.tensor([[4.0, 1.5, 1.7]]), torch.tensor([20.0, 5.0]), size_order="lhw")
     camera = torch.tensor([[[180.0, 0, 160, 11], [0, 180, 48, 0.1], [0, 0, 1, 0.01]]])
@@ -215,6 +231,7 @@ CASES = {
     "sparse convolution": _sparse_convolution,
     "aggregation": _aggregation,
     "deformable convolution": _deformable_convolution,
+    "CPU layers": _cpu_layers,
     "corner loss": _corners,
     "batch norm": _batch_norm,
     "group norm": _group_norm,

@@ -92,6 +92,8 @@ def _is_ours(x: Tensor, weight: Tensor, footprint: Footprint) -> bool:
         return False
     shape, (outputs, channels, height, width) = footprint.shape_after(shape_of(x)), weight.shape
     cells = math.prod(shape) * (min(*shape, *weight.shape) > 0)
+    if cells and channels < 8 and (height, width) == (1, 1) != footprint.stride:
+        return True  # with AVX2, PyTorch's gradient of this ends in a segmentation fault
     if cells * max(outputs, WIDTH) * channels * height * width <= _LEAST_WORK:
         return False
     if not torch.is_grad_enabled():

@@ -96,7 +96,7 @@ class CenterPoint(nn.Module):
         self, points: Tensor, dtype: torch.dtype, capacity: Capacity | None
     ) -> _Heads:
         cells, seen = self._encoded(points, dtype, capacity)
-        cells = cells if isinstance(cells, CellMap) else CellMap.without_zeros(cells)
+        cells = cells if isinstance(cells, CellMap) else CellMap.without_zeros(cells.float())
         parts = workspace.kept(partial(SkippingNeck, self.neck), self.neck)(cells)
         head = self.head
         if isinstance(head, LinearHead):

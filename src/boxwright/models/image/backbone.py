@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from boxwright.errors import InputError, require
@@ -104,7 +104,8 @@ class Backbone(nn.Module):
     def fold(self, dtype: torch.dtype) -> None:
         """Merge batch norms into the convolutions before them, and store those in `dtype`."""
         if any(type(module) is nn.BatchNorm2d for module in self.modules()):
-            self.stages = folded(self.stages)
+            with suppress(fx.proxy.TraceError):  # it branches on its input, and keeps its norms
+                self.stages = folded(self.stages)
         store_convolutions(self, dtype)
 
 

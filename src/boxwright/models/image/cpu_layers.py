@@ -20,8 +20,15 @@ class CpuLayers(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         own = _STAND_INS.get(func) if args else None
-        result = own(*args, **kwargs or {}) if own else None
+        maps = args[0] if own is _cat else args[:1]
+        result = own(*args, **kwargs or {}) if own and all(map(_is_map, maps)) else None
         return func(*args, **kwargs or {}) if result is None else result
+
+
+def _is_map(x: Any) -> bool:
+    """The stand-ins give channels-last maps, which PyTorch does only if it is given them."""
+    is_tensor = type(x) is Tensor and x.ndim == 4 and workspace.serves(x)
+    return is_tensor and x.is_contiguous(memory_format=torch.channels_last)
 
 
 def _batch_norm(x: Tensor, *others: Any, **options: Any) -> Tensor | None:
@@ -29,23 +36,18 @@ def _batch_norm(x: Tensor, *others: Any, **options: Any) -> Tensor | None:
     return map_norms.batch_norm(x, *others, **options) if is_whole and takes_own_norm(x) else None
 
 
-# The rest only put their results in the workspace.
-
-
-def _are_maps(*values: Any) -> bool:
-    are_maps = all(isinstance(x, Tensor) and x.ndim == 4 and workspace.serves(x) for x in values)
-    return are_maps and not torch.is_grad_enabled()
+# The rest only put their results in the workspace, which autograd does not allow.
 
 
 def _add(x: Tensor, *others: Any, **options: Any) -> Tensor | None:
-    if options or not _are_maps(x) or [type(other) for other in others] != [Tensor]:
+    if options or torch.is_grad_enabled() or [type(other) for other in others] != [Tensor]:
         return None
     fits = others[0].dtype == x.dtype and np.broadcast_shapes(x.shape, others[0].shape) == x.shape
     return torch.add(x, others[0], out=empty_map(x, x.shape)) if fits else None
 
 
 def _cat(maps: Any, dim: int = 0, **options: Any) -> Tensor | None:
-    if options or dim != 1 or not _are_maps(*maps):
+    if options or dim != 1 or torch.is_grad_enabled():
         return None
     frames, _, rows, columns = maps[0].shape
     out = empty_map(maps[0], (frames, sum(x.shape[1] for x in maps), rows, columns))
@@ -60,7 +62,7 @@ def _max_pool(
     dilation: Any = 1,
     **flags: bool,
 ) -> Tensor | None:
-    if any(flags.values()) or pair(dilation) != (1, 1) or not _are_maps(x):
+    if any(flags.values()) or pair(dilation) != (1, 1) or torch.is_grad_enabled():
         return None
     footprint = Footprint(pair(kernel_size), pair(stride or kernel_size), pair(padding))
     frames, *sides = footprint.shape_after((len(x), x.shape[2], x.shape[3]))

@@ -88,7 +88,7 @@ def at(_: Any, array: Any, place: Any) -> Any:
             context.make_array(array)(context, builder, arguments[0]).data, arguments[1:]
         )
 
-    return types.CPointer(array.dtype)(array, types.intp), emit
+    return (types.CPointer(array.dtype)(array, types.intp), emit) if array.layout == "C" else None
 
 
 def _emitted(write: Callable[..., None]) -> Any:
