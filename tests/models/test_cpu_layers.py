@@ -227,3 +227,18 @@ def test_backbones_with_a_strided_pixel_layer_or_with_branches_learn_and_freeze(
     assert next(backbone.parameters()).grad.any()
     with torch.inference_mode():
         assert_near(frozen(backbone, torch.float32)(x)[0], backbone.eval()(x)[0], 1e-4)
+
+
+def test_a_host_whose_default_type_is_float64_gets_the_same_boxes(rng):
+    model, (*_, points) = CenterPoint(WIDE, 5), scans(rng, WIDE)
+    found = []
+    for dtype in torch.float64, torch.float32:
+        torch.set_default_dtype(dtype)
+        try:
+            own = copy.deepcopy(model).to(dtype)
+            found.append(
+                detector_of(own, torch.device("cpu"), "float32", "xyzit").detect(points[0])
+            )
+        finally:
+            torch.set_default_dtype(torch.float32)
+    np.testing.assert_allclose(found[0].scores, found[1].scores, atol=1e-5)

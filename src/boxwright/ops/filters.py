@@ -45,10 +45,12 @@ class Filter:
         padding: Pair = (0, 0),
         relu: bool = False,
     ) -> None:
-        self.weight, self.relu = weight.detach(), relu
+        self.weight, self.relu = weight.detach().float(), relu
         self.outputs, channels, height, width = weight.shape
         self.bias = (
-            np.zeros(self.outputs, np.float32) if bias is None else _array(bias.contiguous())
+            np.zeros(self.outputs, np.float32)
+            if bias is None
+            else _array(bias.float().contiguous())
         )
         self.footprint = Footprint((height, width), stride, padding)
         self.tiles_well = self.footprint[:2] == ((3, 3), (1, 1)) and channels >= WIDTH

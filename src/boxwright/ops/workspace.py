@@ -5,12 +5,14 @@ take as long as the convolution that fills them.
 """
 
 import math
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, wraps
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,10 @@ class Workspace:
     def __init__(self, frozen: bool = False) -> None:
         """`frozen` says that no weights change while it lasts."""
         self.frozen = frozen
-        self._free: dict[int, list[Array]] = defaultdict(list)
+        # By size, each block and its latest loan. A callback at a loan's end could swallow Ctrl+C.
+        self._blocks: dict[int, list[Array]] = defaultdict(list)
+        self._loans: dict[int, weakref.ref[Array]] = {}
+        self._lock = threading.Lock()
         self._caches: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._kept: dict[Hashable, Any] = {}
 
@@ -50,17 +55,17 @@ class Workspace:
     def lend(self, shape: Sequence[int], kind: np.dtype[Any], axes: Sequence[int] | None) -> Tensor:
         size = math.prod(shape) * kind.itemsize
         own = 1 << (size - 1).bit_length()
-        for capacity in own, 2 * own:
-            try:
-                block = self._free[capacity].pop()
-                break
-            except IndexError:
-                continue
-        else:  # pages that are never touched take no memory, and NumPy asks for huge ones
-            capacity, block = own, np.empty(own + _LINE, np.uint8)
-            block = block[-block.ctypes.data % _LINE :]
-        loan = np.ndarray(shape, kind, block).transpose(axes or range(len(shape)))
-        weakref.finalize(loan, self._free[capacity].append, block).atexit = False
+        with self._lock:
+            fitting = chain(self._blocks[own], self._blocks[2 * own])
+            block = next((b for b in fitting if self._loans[id(b)]() is None), None)
+            is_new = block is None
+            if block is None:  # untouched pages take no memory, and NumPy asks for huge ones
+                block = np.empty(own + _LINE, np.uint8)
+                block = block[-block.ctypes.data % _LINE :]
+            loan = np.ndarray(shape, kind, block).transpose(axes or range(len(shape)))
+            self._loans[id(block)] = weakref.ref(loan)
+            if is_new:
+                self._blocks[own].append(block)
         return torch.from_numpy(loan)
 
 
