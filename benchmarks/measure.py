@@ -1,4 +1,4 @@
-"""Time each contender of each case in a fresh process, and print a Markdown table."""
+"""Time each contender of each case in a process of its own, and print a Markdown table."""
 
 import argparse
 import multiprocessing
@@ -7,6 +7,7 @@ import platform
 import re
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -23,6 +24,7 @@ from boxwright.cli.allocator import keep_freed_memory
 from boxwright.console import first_line
 from boxwright.engine.devices import device_name, pick_device, pick_dtype
 
+_TURNS, _LONGEST = 5, 20  # turns, and the seconds after which no further one starts
 _COLUMNS = (
     *("Case", "Threads", "Precision", "Contender", "Median ms", "Quartiles"),
     *("× Boxwright", "Peak MiB", "First call s"),
@@ -41,45 +43,77 @@ class Conditions(NamedTuple):
     system_allocator: bool = False
 
 
-def measure(case, contender, device, seconds, conditions):
-    """The first call's seconds, the quartiles of later calls in ms, and the peak memory in MiB."""
-    torch.manual_seed(0)
-    torch.set_num_threads(conditions.threads)
-    if not conditions.system_allocator:
-        keep_freed_memory()
-    options = {"precision": conditions.precision} if conditions.precision else {}
-    function = CASES[case][contender](np.random.default_rng(0), device, **options)
-    on_gpu, calls = (
-        device.type == "cuda",
-        len(function.inputs) if isinstance(function, Round) else 1,
-    )
-    Path("/proc/self/clear_refs").write_text("5")  # Linux: start the peak afresh
-    before = resident_mib("VmRSS")
+class Timer:
+    """One contender, ready and warm. There is one in a process."""
 
-    def timed():
+    def __init__(self, case, contender, device, conditions):
+        torch.manual_seed(0)
+        torch.set_num_threads(conditions.threads)
+        if not conditions.system_allocator:
+            keep_freed_memory()
+        options = {"precision": conditions.precision} if conditions.precision else {}
+        self.function = CASES[case][contender](np.random.default_rng(0), device, **options)
+        self.device, self.on_gpu = device, device.type == "cuda"
+        Path("/proc/self/clear_refs").write_text("5")  # Linux: start the peak afresh
+        self.before = resident_mib("VmRSS")
+        self.first = self._once()
+        if self.on_gpu:
+            torch.cuda.reset_peak_memory_stats(device)  # forget what tuning the convolutions tried
+        is_quick = (self.first < 2 or self.on_gpu) and not isinstance(self.function, Command)
+        for _ in range(2 * is_quick):
+            self._once()
+
+    def _once(self):
         start = time.perf_counter()
-        function()
-        if on_gpu:
-            torch.cuda.synchronize(device)
+        self.function()
+        if self.on_gpu:
+            torch.cuda.synchronize(self.device)
         return time.perf_counter() - start
 
-    first, times = timed(), []
-    if on_gpu:
-        torch.cuda.reset_peak_memory_stats(device)  # forget what tuning the convolutions tried
-    if isinstance(function, Command):
-        times = [first] if first > 15 else []  # a long command is run once
-    else:
-        for _ in range(2 if first < 5 or on_gpu else 0):
-            timed()
-    while not times or sum(times) < seconds or (len(times) < 3 and sum(times) < 15):
-        times.append(timed())
-    peak = (
-        torch.cuda.max_memory_allocated(device) / 2**20
-        if on_gpu
-        else resident_mib("VmHWM") - before
-    )
-    peak = getattr(function, "peak_mib", peak)  # a command's own
-    return first, np.percentile(times, [25, 50, 75]) * 1000 / calls, peak
+    def turn(self, seconds):
+        """The ms of each call, for at least so long. A long command is not run again."""
+        if isinstance(self.function, Command) and self.first > 15:
+            return [1000 * self.first]
+        times = [self._once()]
+        while sum(times) < seconds:
+            times.append(self._once())
+        calls = len(self.function.inputs) if isinstance(self.function, Round) else 1
+        return [1000 * each / calls for each in times]
+
+    def costs(self):
+        """The first call's seconds, and the peak memory in MiB."""
+        if self.on_gpu:
+            peak = torch.cuda.max_memory_allocated(self.device) / 2**20
+        else:
+            peak = resident_mib("VmHWM") - self.before
+        return self.first, getattr(self.function, "peak_mib", peak)  # a command's own
+
+
+def measure(case, contender, device, seconds, conditions):
+    """The first call's seconds, the quartiles of later calls in ms, and the peak memory in MiB."""
+    timer = Timer(case, contender, device, conditions)
+    times = [each for _ in range(_TURNS) for each in timer.turn(seconds / _TURNS)]
+    first, peak = timer.costs()
+    return first, np.percentile(times, [25, 50, 75]), peak
+
+
+_timers = []  # this process's own
+
+
+def _start(*arguments):
+    _timers.append(Timer(*arguments))
+
+
+def _call(method, *arguments):
+    return getattr(_timers[0], method)(*arguments)
+
+
+@contextmanager
+def in_own_process(*arguments):
+    """A `Timer` there, as a function that calls its methods by name."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(_start, *arguments).result()
+        yield lambda *call: process.submit(_call, *call).result()
 
 
 def in_fresh_process(function, *arguments):
@@ -114,16 +148,48 @@ def main():
 
 
 def compare(case, device, seconds, conditions):
-    ours = None
-    for contender in CASES[case]:
-        row = f"| {case} | {conditions.threads} | {conditions.precision} | {contender} |"
-        try:
-            first, (low, median, high), peak = in_fresh_process(
-                measure, case, contender, device, seconds, conditions
+    """A machine's speed drifts, so each contender's ratio is from taking turns with the first."""
+    rows, ours, own_times = [], None, []
+    with ExitStack() as kept:
+        for contender in CASES[case]:
+            try:
+                with ExitStack() as held:
+                    timer = held.enter_context(in_own_process(case, contender, device, conditions))
+                    if not rows:
+                        ours = timer
+                        kept.push(held.pop_all())
+                        rows.append([contender, own_times, 1, timer("costs")])
+                        continue
+                    beside, times = _in_turns([ours, timer], seconds)
+                    own_times += beside
+                    rows.append(
+                        [contender, times, np.median(times) / np.median(beside), timer("costs")]
+                    )
+            except (Unavailable, ImportError, NotImplementedError) as error:
+                rows.append([contender, [], first_line(error)[:80], None])
+                if ours is None:
+                    break
+        if ours and not own_times:
+            own_times += _in_turns([ours], seconds)[0]
+    for contender, times, ratio, costs in rows:
+        figures = f"not run: {ratio} | | | |"
+        if times:
+            (low, median, high), (first, peak) = np.percentile(times, [25, 50, 75]), costs
+            figures = (
+                f"{median:.5g} | {low:.4g}–{high:.4g} | {ratio:.2f} | {peak:.0f} | {first:.1f}"
             )
-        except (Unavailable, ImportError, NotImplementedError) as error:
-            print(f"{row} not run: {first_line(error)[:80]} | | | | |", flush=True)
-            continue
-        ours = ours or median
-        figures = f"{median:.4g} | {low:.4g}–{high:.4g} | {median / ours:.2f} | {peak:.0f}"
-        print(f"{row} {figures} | {first:.1f} |", flush=True)
+        print(
+            f"| {case} | {conditions.threads} | {conditions.precision} | {contender} | {figures} |",
+            flush=True,
+        )
+
+
+def _in_turns(timers, seconds):
+    times, began = [[] for _ in timers], time.monotonic()
+    for _ in range(_TURNS):
+        for timer, own in zip(timers, times, strict=True):
+            time.sleep(0.05)  # for the other's threads to stop spinning
+            own += timer("turn", seconds / _TURNS)
+        if time.monotonic() - began > _LONGEST:
+            break
+    return times

@@ -8,11 +8,22 @@ import numpy as np
 
 from boxwright.geometry import Array
 from boxwright.ops.cpu.compiling import kernel
-from boxwright.ops.cpu.lanes import ROWS, STRIP, at, copy, finish, multiply, prefetch
+from boxwright.ops.cpu.lanes import (
+    ROWS,
+    STRIP,
+    WIDTH,
+    at,
+    copy,
+    finish,
+    multiply,
+    prefetch,
+    strip_for,
+)
 from boxwright.ops.cpu.scratch import LINE, aligned, clear, distance, progression, whole
 from boxwright.ops.cpu.threads import in_threads, next_turn, task_size, thread_count
 
-_SIDE = 256  # of a block of weights, whose strips then stay in the first cache
+_SIDE = 256  # columns to a task
+_WEIGHTS = 512 * WIDTH  # of one strip, that stay in the first cache
 _SUMS = 1 << 15  # numbers that stay in the second while every tap is added
 _PAIRS = 128  # that a weight's gradient takes at a time
 _PART = 8192  # output rows that it sums by themselves
@@ -23,12 +34,12 @@ def _convolve(
     thread: int, turns: Array, x: Array, weight: Array, table: Array, bias: Array, skip: Array,
     skips: Array, relu: bool, task: int, out: Array,
 ) -> None:  # fmt: skip
-    (taps, strips, channels, _), (rows, outputs) = weight.shape, out.shape
-    blocks, step = (outputs + _SIDE - 1) // _SIDE, min(strips * STRIP, _SIDE) + LINE
+    (taps, strips, channels, across), (rows, outputs) = weight.shape, out.shape
+    blocks, step = (outputs + _SIDE - 1) // _SIDE, min(strips * across, _SIDE) + LINE
     # After the sums come a row for what fills out the last ROWS, and one of zeros.
     sums = aligned((task + 2) * step, x)
     reads, writes = np.empty(task + ROWS, np.int64), np.empty(task + ROWS, np.int64)
-    no_skip = distance(skip, sums) + (task + 1) * step
+    no_skip, depth = distance(skip, sums) + (task + 1) * step, _WEIGHTS // across
     while True:
         turn = next_turn(turns)
         first, left = turn // blocks * task, turn % blocks * _SIDE
@@ -44,17 +55,17 @@ def _convolve(
                 pairs += source >= 0
             for i in range(ROWS):
                 reads[pairs + i], writes[pairs + i] = reads[0], task * step
-            for top in range(0, channels, _SIDE):
-                for column in range(0, width, STRIP):
-                    strip = tap * strips + (left + column) // STRIP
+            for top in range(0, channels, depth):
+                for column in range(0, width, across):
+                    strip = tap * strips + (left + column) // across
                     if tap == taps - 1 and top == 0:  # what the last pass needs arrives meanwhile
                         for i in range(first, first + count):
-                            prefetch((at(out, i * outputs + left + column), STRIP))
+                            prefetch((at(out, i * outputs + left + column), across))
                     multiply((
-                        at(x, top), at(reads, 0), 1,
-                        at(weight, (strip * channels + top) * STRIP), STRIP,
+                        across, at(x, top), at(reads, 0), 1,
+                        at(weight, (strip * channels + top) * across), across,
                         at(sums, column), at(writes, 0),
-                        pairs, min(_SIDE, channels - top), True,
+                        pairs, min(depth, channels - top), True,
                     ))  # fmt: skip
         for i in range(count):
             row = skips[np.uint64(first + i)] if len(skips) else -1
@@ -76,7 +87,7 @@ def _correlate(
     thread: int, turns: Array, x: Array, upstream: Array, table: Array, sums: Array
 ) -> None:
     parts, taps, height, width = sums.shape
-    channels, (rows, outputs) = x.shape[1], upstream.shape
+    channels, (rows, outputs), across = x.shape[1], upstream.shape, strip_for(width)
     # Pairs of rows are copied side by side, since the product runs down their columns.
     step = whole(height + width, LINE) + LINE
     pairs = aligned(_PAIRS * step, x)
@@ -95,9 +106,9 @@ def _correlate(
                 copy((at(upstream, row * outputs), at(pairs, place), outputs))
                 copy((at(x, source * channels), at(pairs, place + width), channels))
             if count == _PAIRS or row == stop - 1:
-                for column in range(0, width, STRIP):
+                for column in range(0, width, across):
                     multiply((
-                        at(pairs, 0), at(columns, 0), step,
+                        across, at(pairs, 0), at(columns, 0), step,
                         at(pairs, column), step,
                         at(sums, turn * height * width + column), at(sum_rows, 0),
                         channels, count, True,
@@ -106,10 +117,10 @@ def _correlate(
 
 
 def in_strips(weight: Array) -> Array:
-    """(taps, C, K) -> (taps, strips, C, STRIP), the order in which a product reads it."""
+    """(taps, C, K) -> (taps, strips, C, width), the order in which a product reads it."""
     if extra := -weight.shape[2] % STRIP:
         weight = np.pad(weight, [(0, 0), (0, 0), (0, extra)])
-    strips = weight.reshape(*weight.shape[:2], -1, STRIP).swapaxes(1, 2)
+    strips = weight.reshape(*weight.shape[:2], -1, strip_for(weight.shape[2])).swapaxes(1, 2)
     out = aligned(strips.size, np.empty(0, weight.dtype))[: strips.size].reshape(strips.shape)
     out[:] = strips
     return out

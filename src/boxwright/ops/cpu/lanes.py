@@ -5,15 +5,16 @@ matrix product needs. Places are flat offsets into a contiguous array, and are n
 """
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
-from boxwright.ops.cpu.scratch import LINE
+from boxwright.ops.cpu.scratch import LINE, whole
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 WIDTH = 16 if "+avx512f" in _FEATURES else 8  # float32 numbers in a register
@@ -122,42 +123,64 @@ def _keep_rolled(branch: Any) -> None:
     branch.set_metadata("llvm.loop", loop)
 
 
+@register_jitable
+def strip_for(outputs: int) -> int:
+    """The columns that a product takes at a time. AVX-512 has the registers for twice a STRIP."""
+    return 2 * STRIP if WIDTH == 16 and whole(outputs, STRIP) % (2 * STRIP) == 0 else STRIP
+
+
 @_emitted
-def multiply(
-    builder: Any,
+def multiply(builder: Any, strip: Any, *operands: Any) -> None:
+    """`_product` for the columns that `strip_for` gave."""
+    if WIDTH < 16:
+        return _product(builder, STRIP, *operands)
+    with builder.if_else(builder.icmp_signed(">", strip, cgutils.intp_t(STRIP))) as (wide, narrow):
+        with wide:
+            _product(builder, 2 * STRIP, *operands)
+        with narrow:
+            _product(builder, STRIP, *operands)
+
+
+def _product(
+    builder: Any, strip: int,
     a: _Memory, a_rows: _Memory, a_step: Any,
     b: _Memory, b_step: Any,
     c: _Memory, c_rows: _Memory,
     rows: Any, depth: Any, adding: Any,
 ) -> None:  # fmt: skip
-    """c[c_rows[i] :] = Σ_k a[a_rows[i] + k a_step] · b[k b_step :], for a STRIP of columns and
+    """c[c_rows[i] :] = Σ_k a[a_rows[i] + k a_step] · b[k b_step :], for a `strip` of columns and
     `rows` values of i, rounded up to whole ROWS. `adding` makes it +=.
     """
-    sums = [cgutils.alloca_once(builder, c.vector) for _ in range(2 * ROWS)]
-    span = cgutils.intp_t(0), rows, cgutils.intp_t(ROWS)
-    with cgutils.for_range_slice(builder, *span) as (row, _):
+    columns, number_of = range(0, strip, WIDTH), cgutils.intp_t
+    sums = [[cgutils.alloca_once(builder, c.vector) for _ in columns] for _ in range(ROWS)]
+    blocks = cgutils.for_range_slice(builder, number_of(0), rows, number_of(ROWS))
+    with blocks as (row, block):
         reads = [a + (a_rows + row + i).one() for i in range(ROWS)]
-        writes = [c + (c_rows + row + i).one() + j for i in range(ROWS) for j in (0, WIDTH)]
-        for total in sums:
+        writes = [c + (c_rows + row + i).one() + j for i in range(ROWS) for j in columns]
+        for total in chain(*sums):
             builder.store(c.vector(None), total)
+        # Each block of rows fetches one of the lines across the next strip of weights.
+        line = builder.mul(builder.urem(block, number_of(strip // LINE)), number_of(LINE))
+        coming = b + builder.mul(depth, b_step) + line
         with cgutils.for_range(builder, depth) as k:
-            factors = b + builder.mul(k.index, b_step)
-            for line in range(0, STRIP, LINE):  # of the next strip of weights
-                (factors + builder.mul(depth, b_step) + line).prefetch()
-            halves = factors.load(), (factors + WIDTH).load()
-            for i, read in enumerate(reads):
+            offset = builder.mul(k.index, b_step)
+            (coming + offset).prefetch()
+            factors = [(b + offset + j).load() for j in columns]
+            for read, totals in zip(reads, sums, strict=True):
                 number = _spread(builder, (read + builder.mul(k.index, a_step)).one())
-                for half, total in zip(halves, sums[2 * i :], strict=False):
-                    builder.store(
-                        (number * half + _Lanes(builder, builder.load(total))).value, total
-                    )
+                for factor, total in zip(factors, totals, strict=True):
+                    builder.store((number * factor + _held(builder, total)).value, total)
             body = builder.block
         _keep_rolled(body.terminator)
         with builder.if_then(adding):
-            for write, total in zip(writes, sums, strict=True):
-                builder.store((write.load() + _Lanes(builder, builder.load(total))).value, total)
-        for write, total in zip(writes, sums, strict=True):
-            write.store(_Lanes(builder, builder.load(total)))
+            for write, total in zip(writes, chain(*sums), strict=True):
+                builder.store((write.load() + _held(builder, total)).value, total)
+        for write, total in zip(writes, chain(*sums), strict=True):
+            write.store(_held(builder, total))
+
+
+def _held(builder: Any, variable: Any) -> _Lanes:
+    return _Lanes(builder, builder.load(variable))
 
 
 def _each_register(builder: Any, count: Any, work: Callable[[Any], None]) -> None:

@@ -20,6 +20,7 @@ from boxwright.ops.cpu.lanes import (
     finish,
     multiply,
     prefetch,
+    strip_for,
     tile_transform,
 )
 from boxwright.ops.cpu.scratch import LINE, aligned, clear, distance, progression, whole
@@ -92,11 +93,11 @@ def _convolve(
     bias: Array, skip: Array, skips: Array, relu: bool, tiles: Array, task: int, targets: Array,
     first_row: int, out: Array,
 ) -> None:  # fmt: skip
-    strips, channels, outputs = weight.shape[1], x.shape[1], out.shape[1]
+    (_, strips, channels, width), outputs = weight.shape, out.shape[1]
     x_planes, x_rows, end = _room(whole(max(channels, outputs), LINE), task, channels)
     planes, rows, end = _room(end, task, outputs)
-    cells = progression(end, strips * STRIP, 16)
-    scratch = aligned(end + 16 * strips * STRIP, x)
+    cells = progression(end, strips * width, 16)
+    scratch = aligned(end + 16 * strips * width, x)
     clear(scratch, 0, x_planes[0])  # what is read where there is no row
     reads = np.empty((task, 36), np.int64)
     writes, added = np.empty((task, 16), np.int64), np.empty((task, 16), np.int64)
@@ -122,9 +123,9 @@ def _convolve(
                     elif plane < 32 and skips.size:
                         prefetch((at(skip, added[t, plane - 16]), outputs))
                 multiply((
-                    at(scratch, x_planes[plane]), at(x_rows, 0), 1,
-                    at(weight, (plane * strips + strip) * channels * STRIP), STRIP,
-                    at(scratch, planes[plane] + strip * STRIP), at(rows, 0),
+                    width, at(scratch, x_planes[plane]), at(x_rows, 0), 1,
+                    at(weight, (plane * strips + strip) * channels * width), width,
+                    at(scratch, planes[plane] + strip * width), at(rows, 0),
                     count, channels, False,
                 ))  # fmt: skip
         for t in range(count):
@@ -142,7 +143,7 @@ def _correlate(
     targets: Array, tiles: Array, task: int, sums: Array,
 ) -> None:  # fmt: skip
     parts, _, height, width = sums.shape
-    channels, outputs = x.shape[1], upstream.shape[1]
+    channels, outputs, across = x.shape[1], upstream.shape[1], strip_for(width)
     x_planes, x_rows, end = _room(whole(max(channels, outputs), LINE), task, channels)
     planes, rows, end = _room(end, task, outputs)
     scratch = aligned(end, x)
@@ -166,13 +167,13 @@ def _correlate(
             _locate(sources, coming, above, before, 6, channels, x_zeros, reads)
             _locate(targets, coming, 0, 0, 4, outputs, upstream_zeros, others)
             for plane in range(36 * (first >= 0)):
-                for strip in range(0, width, STRIP):
-                    for t in range(strip // STRIP, count, width // STRIP):
+                for strip in range(0, width, across):
+                    for t in range(strip // across, count, width // across):
                         prefetch((at(x, reads[t, plane]), channels))
                         if plane < 16:
                             prefetch((at(upstream, others[t, plane]), outputs))
                     multiply((
-                        at(scratch, x_planes[plane]), at(columns, 0), x_rows[1],
+                        across, at(scratch, x_planes[plane]), at(columns, 0), x_rows[1],
                         at(scratch, planes[plane] + strip), rows[1],
                         at(sums, (part * 36 + plane) * height * width + strip), at(sum_rows, 0),
                         channels, count, first > 0,
@@ -183,7 +184,7 @@ def convolve(
     x: Array, sources: Array, padding: tuple[int, int], weight: Array, bias: Array, skip: Array,
     skips: Array, relu: bool, tiles: Array, targets: Array, first_row: int, out: Array,
 ) -> None:  # fmt: skip
-    """`weight` is transformed, and in strips: (36, strips, C, STRIP). `padding` is the zeros above
+    """`weight` is transformed, and in strips: (36, strips, C, width). `padding` is the zeros above
     and before the map. Adds `bias` and the map `skip`, and fills the map `out` within `tiles`,
     but for its rows before `first_row`.
     """
