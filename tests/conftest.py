@@ -182,5 +182,5 @@ def devkit():
 @pytest.fixture
 def own_layers(monkeypatch):
     """Within a workspace, Boxwright's convolutions run however small the work is."""
-    for name, value in ("_LEAST_TILES", 0), ("_LEAST_WORK", 0), ("_OWN_STRIDED_GRADIENTS", True):
+    for name, value in ("_LEAST_TILES", 0), ("_LEAST_WORK", 0), ("_HAS_SLOW_GRADIENTS", True):
         monkeypatch.setattr(f"boxwright.ops.conv2d.{name}", value)

@@ -42,7 +42,7 @@ Sides = int | Sequence[int]
 # Below these, PyTorch's is the faster on a Zen 3: tiles to share transformed weights in training,
 # and multiplications to make up for a call from Python.
 _LEAST_TILES, _LEAST_WORK = 64, 1 << 25
-_OWN_STRIDED_GRADIENTS = WIDTH == 8  # where PyTorch's take several times its forward pass
+_HAS_SLOW_GRADIENTS = WIDTH == 8  # PyTorch's then take several times its forward pass
 
 
 def conv2d(
@@ -99,8 +99,9 @@ def _is_ours(x: Tensor, weight: Tensor, footprint: Footprint) -> bool:
     if not torch.is_grad_enabled():
         return True
     if footprint == SAME_SIZE:
-        return channels >= WIDTH and cells >= 16 * _LEAST_TILES
-    return _OWN_STRIDED_GRADIENTS and channels >= 16 and min(*footprint.stride, height, width) > 1
+        is_wide = channels >= WIDTH and (outputs >= 8 or _HAS_SLOW_GRADIENTS)
+        return is_wide and cells >= 16 * _LEAST_TILES
+    return _HAS_SLOW_GRADIENTS and channels >= 16 and min(*footprint.stride, height, width) > 1
 
 
 def _learning(x: Tensor, weight: Tensor, bias: Tensor | None, footprint: Footprint) -> Tensor:
@@ -147,7 +148,7 @@ def conv_at_cells(x: CellMap, weight: Tensor, bias: Tensor, wanted: Array) -> Ce
 def conv_enlarging(x: Tensor, weight: Tensor) -> Tensor:
     """`conv_transpose2d` with a square kernel that is its stride."""
     (frames, _, rows, columns), factor = x.shape, weight.shape[2]
-    if not (_OWN_STRIDED_GRADIENTS and workspace.serves(x)):
+    if not (_HAS_SLOW_GRADIENTS and workspace.serves(x)):
         return functional.conv_transpose2d(x, weight, None, factor)
     shape = frames, rows * factor, columns * factor
     shrinking = _whole_rulebook(_footprint(weight, factor, 0), shape)

@@ -69,7 +69,7 @@ def _run(kernel: Any, rows: Array, *others: Any) -> None:
 def _sums(rows: Array, channels: int, *others: Any) -> Array:
     """(2, frames, C)."""
     frames, count, width = rows.shape
-    sums = np.empty((frames, -(-count // norms.BLOCK), 2, width), np.float32)
+    sums = np.zeros((frames, -(-count // norms.BLOCK), 2, width), np.float32)
     _run(norms.sum_blocks, rows, *others, sums)
     return sums.sum(1, float).reshape(frames, 2, -1, channels).sum(2).swapaxes(0, 1)
 

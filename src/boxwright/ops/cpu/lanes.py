@@ -115,7 +115,7 @@ def _emitted(write: Callable[..., None]) -> Any:
 
 
 def _keep_rolled(branch: Any) -> None:
-    """Unrolled, the product's loop needs more pointers than there are registers."""
+    """Unrolled, these loops need more pointers than there are registers."""
     module = branch.module
     option = module.add_metadata(["llvm.loop.unroll.disable"])
     loop = ir.MDValue(module, [option], name=str(len(module.metadata)))
@@ -272,3 +272,33 @@ def prefetch(builder: Any, x: _Memory, count: Any) -> None:
         (x + k).prefetch()
         body = builder.block
     _keep_rolled(body.terminator)
+
+
+@_emitted
+def sum_columns(
+    builder: Any, x: _Memory, values: _Memory, rows: Any, count: Any, scale: _Memory,
+    shift: _Memory, floor: Any, offset: _Memory, centre: _Memory, out: _Memory,
+) -> None:  # fmt: skip
+    """Over `rows` rows of `count` numbers, but for where x × scale + shift <= floor: the sums of
+    values - offset, and after them those of that × (x - centre). It fetches the next rows.
+    """
+
+    def some(k: Any, width: int = WIDTH) -> None:
+        kind, limit = ir.VectorType(x.number, width), _spread(builder, floor, width)
+        gain, level, less, middle = ((m + k).load(width) for m in (scale, shift, offset, centre))
+        sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(2)]
+        with cgutils.for_range(builder, rows) as row:
+            place = builder.add(builder.mul(row.index, count), k)
+            for memory in x, values:
+                (memory + place + builder.mul(rows, count)).prefetch()
+            given, value = (x + place).load(width), (values + place).load(width) - less
+            is_cut = builder.fcmp_ordered("<=", (given * gain + level).value, limit.value)
+            value = _Lanes(builder, builder.select(is_cut, kind(None), value.value))
+            for total, term in zip(sums, (value, value * (given - middle)), strict=True):
+                builder.store((term + _held(builder, total)).value, total)
+            body = builder.block
+        _keep_rolled(body.terminator)
+        (out + k).store(_held(builder, sums[0]))
+        (out + count + k).store(_held(builder, sums[1]))
+
+    _any_count(builder, count, some)

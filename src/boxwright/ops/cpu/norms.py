@@ -8,9 +8,10 @@ import numpy as np
 
 from boxwright.geometry import Array
 from boxwright.ops.cpu.compiling import kernel
+from boxwright.ops.cpu.lanes import at, sum_columns
 from boxwright.ops.cpu.threads import next_turn
 
-BLOCK = 64  # rows to a task
+BLOCK, _STEP = 64, 16  # rows to a task, and those that are summed in registers
 
 
 @kernel
@@ -19,23 +20,24 @@ def sum_blocks(
     values: Array, offset: Array, centre: Array, sums: Array,
 ) -> None:  # fmt: skip
     """(frames, blocks, 2, C) sums where ReLU keeps: of values - offset, and that × (x - centre)."""
-    frames, blocks, _, channels = sums.shape
+    (frames, blocks, _, channels), count = sums.shape, x.shape[1]
+    part = np.empty((2, channels), np.float32)
     while True:
         turn = next_turn(turns)
-        frame, block = np.uint64(turn // blocks), np.uint64(turn % blocks)
+        frame, block = turn // blocks, turn % blocks
         if turn >= frames * blocks:
             return
-        for k in range(channels):
-            sums[frame, block, 0, k] = sums[frame, block, 1, k] = 0
-        for i in range(
-            block * np.uint64(BLOCK), np.uint64(min(turn % blocks * BLOCK + BLOCK, x.shape[1]))
-        ):
-            for k in range(channels):
-                is_cut = x[frame, i, k] * scale[frame, k] + shift[frame, k] <= floor
-                value = values[frame, i, k] - offset[frame, k]
-                value = np.float32(0) if is_cut else value
-                sums[frame, block, 0, k] += value
-                sums[frame, block, 1, k] += value * (x[frame, i, k] - centre[frame, k])
+        own = frame * channels
+        for first in range(block * BLOCK, min(block * BLOCK + BLOCK, count), _STEP):
+            place = (frame * count + first) * channels
+            sum_columns((
+                at(x, place), at(values, place), min(_STEP, count - first), channels,
+                at(scale, own), at(shift, own), floor, at(offset, own), at(centre, own),
+                at(part, 0),
+            ))  # fmt: skip
+            for side in range(2):
+                for k in range(channels):
+                    sums[np.uint64(frame), np.uint64(block), side, k] += part[side, k]
 
 
 @kernel

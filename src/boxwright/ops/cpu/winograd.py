@@ -204,4 +204,4 @@ def correlate(
     rounded up to whole ROWS and K to whole STRIPs.
     """
     operands = x, sources, *padding, upstream, targets
-    in_threads(_correlate, len(sums), *operands, tiles, 48, sums)
+    in_threads(_correlate, len(sums), *operands, tiles, 24 if sums[0].nbytes < 2**20 else 48, sums)
