@@ -10,7 +10,7 @@ from torch import Tensor
 
 from boxwright.geometry import Array
 from boxwright.ops import workspace
-from boxwright.ops.cpu.cells import cover_cells, number_cells
+from boxwright.ops.cpu.cells import cover_cells, list_inputs, number_cells, reach_cells
 
 Pair = tuple[int, int]  # down, and across
 Shape = tuple[int, int, int]  # frames, rows, columns
@@ -62,7 +62,12 @@ def shape_of(x: Tensor) -> Shape:
 
 def rows_of(x: Tensor) -> Array:
     """`CellMap.of(x).rows`, for a kernel."""
-    return channels_last(x.detach()).numpy().transpose(0, 2, 3, 1).reshape(-1, x.shape[1])
+    return (
+        channels_last(x.detach() if x.requires_grad else x)
+        .numpy()
+        .transpose(0, 2, 3, 1)
+        .reshape(-1, x.shape[1])
+    )
 
 
 def as_map(rows: Tensor, shape: Shape) -> Tensor:
@@ -74,13 +79,18 @@ def in_order(shape: Shape) -> Array:
     return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
 
 
+@workspace.cached
+def no_rows(shape: Pair) -> Array:
+    return np.full(shape, -1, np.int32)
+
+
 def numbered(wanted: Array, others: Array | None = None, first: int = 0) -> tuple[Array, int]:
     """A row for each wanted cell, from `first` on in reading order, and how many rows that makes.
 
     The other cells have what `others` (H, W) has, or -1.
     """
     row_of = np.empty(wanted.shape, np.int32)
-    others = np.full(wanted.shape[1:], -1, np.int32) if others is None else others
+    others = no_rows(wanted.shape[1:]) if others is None else others
     return row_of, number_cells(wanted, others, first, row_of)
 
 
@@ -112,38 +122,26 @@ class Footprint(NamedTuple):
     padding: Pair
 
     def shape_after(self, shape: Shape) -> Shape:
-        rows, columns = (
-            (n + 2 * p - k) // s + 1 for n, k, s, p in zip(shape[1:], *self, strict=True)
+        (height, width), (down, across), (above, before) = self
+        frames, rows, columns = shape
+        return (
+            frames,
+            (rows + 2 * above - height) // down + 1,
+            (columns + 2 * before - width) // across + 1,
         )
-        return shape[0], rows, columns
-
-    def padded(self, cells: Array, fill: int) -> Array:
-        (frames, rows, columns), (above, before) = cells.shape, self.padding
-        out = np.full((frames, rows + 2 * above, columns + 2 * before), fill, cells.dtype)
-        out[:, above : above + rows, before : before + columns] = cells
-        return out
 
     def reached(self, marked: Array) -> Array:
         """(frames, H, W) -> which outputs read a marked cell."""
-        (_, rows, columns), (down, across) = self.shape_after(marked.shape), self.stride
-        marked = self.padded(marked, False)
-        bands = marked[:, : down * rows : down].copy()
-        for y in range(1, self.kernel[0]):
-            bands |= marked[:, y : y + down * rows : down]
-        out = bands[:, :, : across * columns : across].copy()
-        for x in range(1, self.kernel[1]):
-            out |= bands[:, :, x : x + across * columns : across]
+        out = np.empty(self.shape_after(marked.shape), bool)
+        reach_cells(marked, *self.kernel, *self.stride, *self.padding, out)
         return out
 
     def table(self, row_of: Array, wanted: Array | None = None) -> Array:
         """(taps, outputs): the rows that all outputs read, or the wanted ones, in reading order."""
-        windows = np.lib.stride_tricks.sliding_window_view(
-            self.padded(row_of, -1), self.kernel, (1, 2)
-        )
-        windows = windows[:, :: self.stride[0], :: self.stride[1]]
-        if wanted is None:
-            return windows.transpose(3, 4, 0, 1, 2).copy().reshape(math.prod(self.kernel), -1)
-        return windows[wanted].reshape(-1, math.prod(self.kernel)).T.copy()
+        wanted = np.ones(self.shape_after(row_of.shape), bool) if wanted is None else wanted
+        table = np.empty((math.prod(self.kernel), np.count_nonzero(wanted)), np.int32)
+        list_inputs(row_of, wanted, *self.kernel, *self.stride, *self.padding, table)
+        return table
 
 
 SAME_SIZE = Footprint((3, 3), (1, 1), (1, 1))

@@ -81,7 +81,7 @@ class Filter:
         """Only the wanted cells of `out`, which have its rows from `first` on in reading order."""
         if self.tiles_well:
             tiles = tiles_over(wanted)
-            if len(out.rows) - first > _CELLS_A_TILE * len(tiles):
+            if out.rows.shape[0] - first > _CELLS_A_TILE * len(tiles):
                 return self.in_tiles(x, tiles, skip, out, first=first)
         skip = skip and skip._replace(row_of=skip.row_of[wanted])
         return self._by_table(x, self.footprint.table(x.row_of, wanted), skip, out.rows[first:])
@@ -90,19 +90,21 @@ class Filter:
         self, x: CellMap, tiles: Array, skip: CellMap | None, out: CellMap, first: int = 0
     ) -> None:
         """Rows before `first` stay as they are."""
-        skip = skip or CellMap(x.rows, _NO_CELLS)
+        rows = _array(x.rows)
+        added, skips = (_array(skip.rows), skip.row_of) if skip else (rows, _NO_CELLS)
         winograd.convolve(
-            _array(x.rows), x.row_of, self.footprint.padding, self._transformed, self.bias,
-            _array(skip.rows), skip.row_of, self.relu, tiles, out.row_of, first, _array(out.rows),
+            rows, x.row_of, self.footprint.padding, self._transformed, self.bias,
+            added, skips, self.relu, tiles, out.row_of, first, _array(out.rows),
         )  # fmt: skip
 
     def _by_table(
         self, x: CellMap, table: Array, skip: CellMap | None, out: Tensor, lines: bool = False
     ) -> None:
-        skip = skip or CellMap(x.rows, _NO_CELLS)
+        rows = _array(x.rows)
+        added, skips = (_array(skip.rows), skip.row_of) if skip else (rows, _NO_CELLS)
         convolve_rows(
-            _array(x.rows), self._lines if lines else self._taps, table, self.bias,
-            _array(skip.rows), skip.row_of.ravel(), self.relu, _array(out),
+            rows, self._lines if lines else self._taps, table, self.bias,
+            added, skips.ravel(), self.relu, _array(out),
         )  # fmt: skip
 
     def _by_lines(self, x: Tensor, skip: CellMap | None, out: CellMap) -> None:
@@ -164,4 +166,4 @@ def widened(x: Tensor) -> Tensor:
 
 
 def _array(values: Tensor) -> Array:
-    return values.numpy(force=True)
+    return (values.detach() if values.requires_grad else values).numpy()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from boxwright.geometry import Array
 from boxwright.ops import workspace
-from boxwright.ops.cell_maps import CellMap, numbered
+from boxwright.ops.cell_maps import CellMap, no_rows, numbered
 from boxwright.ops.filters import Filter
 
 
@@ -26,7 +26,7 @@ class ScanMap(NamedTuple):
     @classmethod
     def of(cls, cells: CellMap) -> Self:
         """For an encoder's map, which is 0 where it has no row."""
-        return cls(cells, cells.row_of >= 0, np.full(cells.shape[1:], -1, np.int32))
+        return cls(cells, cells.row_of >= 0, no_rows(cells.shape[1:]))
 
 
 class SkippingConv:
@@ -34,7 +34,7 @@ class SkippingConv:
 
     def __init__(self, own: Filter) -> None:
         self._filter = own
-        self._blank: tuple[Tensor, Array] | None = None
+        self._blank: tuple[Array, Array] | None = None
 
     def __call__(self, x: ScanMap, skip: ScanMap | None = None) -> ScanMap:
         blank_rows, blank = self._blank = self._blank or self._for_empty_scan(x, skip)
@@ -42,15 +42,15 @@ class SkippingConv:
         if skip:
             reached |= skip.reached
         row_of, count = numbered(reached, blank, len(blank_rows))
-        out = CellMap(workspace.empty(blank_rows, (count, blank_rows.shape[1])), row_of)
-        out.rows.numpy()[: len(blank_rows)] = blank_rows.numpy()
+        out = CellMap(workspace.empty(x.cells.rows, (count, self._filter.outputs)), row_of)
+        out.rows.numpy()[: len(blank_rows)] = blank_rows
         self._filter.fill(x.cells, reached, skip and skip.cells, out, len(blank_rows))
         return ScanMap(out, reached, blank)
 
-    def _for_empty_scan(self, x: ScanMap, skip: ScanMap | None) -> tuple[Tensor, Array]:
+    def _for_empty_scan(self, x: ScanMap, skip: ScanMap | None) -> tuple[Array, Array]:
         """Lines that read the same rows are alike, and so are such columns. One of each will do."""
         footprint = self._filter.footprint
-        padded = footprint.padded(x.blank[None], -1)[0]
+        padded = np.pad(x.blank, [(side, side) for side in footprint.padding], constant_values=-1)
         sides = footprint.shape_after(x.cells.shape)[1:]
         added = skip.blank if skip else np.zeros(sides, np.int32)
         lines, columns = (
@@ -65,7 +65,7 @@ class SkippingConv:
         wanted = np.zeros((1, *sides), bool)
         wanted[0][np.ix_(lines, columns)] = True
         chosen = on_demand(self._filter, _empty(x), wanted, skip and _empty(skip))
-        return chosen.rows.clone(), chosen.row_of[0][np.ix_(lines, columns)]
+        return chosen.rows.numpy().copy(), chosen.row_of[0][np.ix_(lines, columns)]
 
 
 class SkippingEnlargement:
@@ -75,13 +75,15 @@ class SkippingEnlargement:
         self._factor = factor = weight.shape[2]
         wide = weight.permute(2, 3, 1, 0).flatten(0, 2)[..., None, None]
         self._wide = SkippingConv(Filter(wide, bias.repeat(factor**2), relu=True))
+        self._blank: Array | None = None
         self._places = np.arange(factor**2, dtype=np.int32).reshape(factor, factor)
 
     def __call__(self, x: ScanMap) -> ScanMap:
         (rows, row_of), reached, blank = self._wide(x)
         factor = self._factor
         cells = CellMap(rows.view(-1, rows.shape[1] // factor**2), self._split(row_of))
-        return ScanMap(cells, reached.repeat(factor, 2).repeat(factor, 1), self._split(blank))
+        self._blank = self._split(blank) if self._blank is None else self._blank
+        return ScanMap(cells, reached.repeat(factor, 2).repeat(factor, 1), self._blank)
 
     def _split(self, row_of: Array) -> Array:
         factor, columns = self._factor, row_of.shape[-1]
