@@ -103,7 +103,7 @@ def kitti_scans(rng):
 
 def lyft_scans(rng):
     """Single sweeps, with an intensity and an age of 0."""
-    drive = bw.open_dataset(real("lyft-drive"))
+    drive = bw.open_dataset(real("lyft-drive"), "all")
     return [np.pad(drive[k].points[:, :3], ((0, 0), (0, 2))) for k in (20, 60, 100)]
 
 
