@@ -8,7 +8,9 @@ from boxwright.cli.options import Force, Seed
 
 def simulate(
     out: Annotated[Path, Option(help="The new dataset's folder.")],
-    layout: Annotated[Literal["kitti", "nuscenes"], Option(help="The layout to write.")] = "kitti",
+    layout: Annotated[
+        Literal["kitti", "nuscenes", "folder"], Option(help="The layout to write.")
+    ] = "kitti",
     train_frames: Annotated[int, Option(min=0, max=500_000)] = 400,
     val_frames: Annotated[int, Option(min=0, max=500_000)] = 100,
     scene_frames: Annotated[
@@ -23,6 +25,7 @@ def simulate(
     """Write a dataset of simulated streets."""
     from boxwright.errors import require
     from boxwright.layouts import layout_of
+    from boxwright.layouts.folder.simulated import simulate_folder
     from boxwright.layouts.kitti.simulated import simulate_kitti
     from boxwright.layouts.nuscenes.simulated import simulate_nuscenes
 
@@ -31,6 +34,8 @@ def simulate(
     arguments = out, train_frames, val_frames, seed, force
     if layout == "kitti":
         simulate_kitti(*arguments, images=images, level=level)
+    elif layout == "folder":
+        simulate_folder(*arguments)
     else:
         simulate_nuscenes(*arguments, scene_frames=scene_frames, sweeps=sweeps)
     print(f"Wrote {train_frames} training and {val_frames} validation frames to {out}")

@@ -50,7 +50,7 @@ def scan(street: Street, rng: np.random.Generator, lidar: Lidar = AHEAD, tilt: f
     parts, rays, (cos, sin) = street.parts, lidar.rays, (np.cos(tilt), np.sin(tilt))
     level = rays @ np.array([[1, 0, 0], [0, cos, sin], [0, -sin, cos]])
     rays = rays.reshape(-1, 3)
-    views = _views(street.boxes, lidar, margin=abs(tilt))
+    views = views_of(street.boxes, lidar, margin=abs(tilt))
     hits = cast(level, street.ground, parts, street.boxes, views, rng.random(len(rays)))
 
     reflectances = np.array([thing.reflectance for thing in street.things])[parts.owners]
@@ -67,7 +67,7 @@ def scan(street: Street, rng: np.random.Generator, lidar: Lidar = AHEAD, tilt: f
     return Scan(points, beams, counts, seen / np.maximum(hits.aimed, 1))
 
 
-def _views(boxes: Array, lidar: Lidar, margin: float) -> Array:
+def views_of(boxes: Array, lidar: Lidar, margin: float) -> Array:
     """The azimuths that each box spans, with all elevations."""
     x, y, _ = np.moveaxis(corners(boxes)[:, :4], -1, 0)
     middle = np.arctan2(boxes[:, 1:2], boxes[:, :1])
