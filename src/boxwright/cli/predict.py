@@ -36,6 +36,9 @@ def predict(
     flip: Annotated[
         bool, Option("--flip", help="CenterPoint: average over mirrored copies of each scan.")
     ] = False,
+    ground: Annotated[
+        str, Option(help="auto, none, the ground's z in the scans, or its plane as a,b,c,d.")
+    ] = "auto",
     device: Device = None,
     devices: Devices = 1,
     precision: Annotated[
@@ -70,7 +73,7 @@ def predict(
     require(not (is_image and tracks), f"{source}: one image has no tracks")
     require(not is_image or devices == 1, f"{source}: one image takes one device")
     with joined(device) as (world, device):
-        detector = load(model, device, precision, flip)
+        detector = load(model, device, precision, flip, ground)
         job = Prediction(detector, model_path(model), out, force, tracks, world)
         if is_image:
             from boxwright.report.pictures import save_camera_views

@@ -10,9 +10,15 @@ from boxwright.cli.options import Changes, Data, Device, Devices, Force, Seed
 
 
 def train(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help="A built-in name or a TOML file.")],
+    recipe: Annotated[
+        str,
+        Argument(metavar="RECIPE", help="A built-in name, a TOML file, or a model to fine-tune."),
+    ],
     data: Data,
     out: Annotated[Path, Option(help="The run's folder.")],
+    from_model: Annotated[
+        Path | None, Option("--from", help="A trained model to start from.")
+    ] = None,
     changes: Changes = None,
     seed: Seed = 0,
     device: Device = None,
@@ -40,6 +46,7 @@ def train(
         recipe,
         data,
         out,
+        from_model=from_model,
         changes=changes or (),
         seed=seed,
         device=device,

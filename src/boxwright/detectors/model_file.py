@@ -13,6 +13,7 @@ from boxwright.detectors.recipes import recipe_from
 from boxwright.engine.devices import named_device, pick_device
 from boxwright.engine.header import FORMAT, Header
 from boxwright.engine.inference.detector import Detector, RunOptions
+from boxwright.engine.inference.levelling import Mounting
 from boxwright.engine.inference.network import Exported
 from boxwright.engine.inference.runtimes import (
     ENGINE_SUFFIXES,
@@ -41,7 +42,10 @@ def read_header(path: Path, text: str | None) -> Header:
         outline = msgspec.json.decode(text or "", type=_Outline)
         require_format(path, outline.format, FORMAT)
         recipe = _recipe(path, outline)
-        return msgspec.convert(msgspec.json.decode(text or "") | {"recipe": recipe}, Header)
+        header = msgspec.convert(msgspec.json.decode(text or "") | {"recipe": recipe}, Header)
+        is_plane = len(header.ground) == 4 and header.ground[2] > 0
+        require(is_plane or not header.ground, f"{path}: its header is damaged (the ground)")
+        return header
     except msgspec.DecodeError as error:
         raise InputError(f"{path}: its header is damaged ({error})") from None
 
@@ -86,15 +90,17 @@ def load(
     device: str | torch.device | None = None,
     precision: Precision = "auto",
     flip: bool = False,
+    ground: Mounting = "auto",
 ) -> Detector:
     """Open a model file, a finished run's folder, or an exported model. No pickled code is run.
 
-    With `flip`, CenterPoint also looks at each scan mirrored, and averages what it sees.
+    With `flip`, CenterPoint also looks at each scan mirrored, and averages what it sees. `ground`
+    is where it lies in the scans: its z, a plane's four coefficients, or "none" not to level them.
     """
     file = model_path(path)
     exported = file.suffix in (".onnx", *ENGINE_SUFFIXES)
     header, model = _read_exported(file, device) if exported else read_model(file)[:2]
-    return detector_for(model, header, device, precision, flip)
+    return detector_for(model, header, device, precision, flip, ground)
 
 
 def detector_for(
@@ -103,8 +109,9 @@ def detector_for(
     device: str | torch.device | None,
     precision: Precision = "auto",
     flip: bool = False,
+    ground: Mounting = "auto",
 ) -> Detector:
-    options = RunOptions(device, precision, flip, header.intensity_scale)
+    options = RunOptions(device, precision, flip, header.intensity_scale, header.ground, ground)
     detector = method_for(header.recipe, header.point_fields).detector(model, options)
     detector.header = header
     return detector

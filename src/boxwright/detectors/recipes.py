@@ -25,15 +25,27 @@ def built_in_recipes() -> dict[str, Path]:
 
 def load_recipe(source: str | Path, changes: Sequence[str] = ()) -> Recipe[Any]:
     """A built-in recipe or a TOML file, with `changes` such as `train.epochs=5` applied."""
+    return _checked(source, written_tree(source), changes)
+
+
+def changed_recipe(recipe: Recipe[Any], changes: Sequence[str], source: object) -> Recipe[Any]:
+    return _checked(source, msgspec.json.decode(msgspec.json.encode(recipe)), changes)
+
+
+def written_tree(source: str | Path) -> dict[str, Any]:
+    """What the recipe's file says, as nested sections."""
     built_in = built_in_recipes()
     path = built_in.get(str(source), Path(source))
     require(
         path.is_file(), f"{source}: neither a file nor a built-in recipe ({', '.join(built_in)})"
     )
     try:
-        tree = tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{source}: not valid TOML: {error}") from None
+
+
+def _checked(source: object, tree: dict[str, Any], changes: Sequence[str]) -> Recipe[Any]:
     for change in changes:
         _apply(tree, change)
     try:

@@ -3,13 +3,17 @@
 import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 
 from boxwright.console import note, usable_cores
 from boxwright.data import Dataset
+from boxwright.data.ground import ground_of
+from boxwright.detectors.fine_tuning import inheriting, teachers
 from boxwright.detectors.kinds import method_for
 from boxwright.detectors.model_file import read_model
 from boxwright.detectors.recipes import load_recipe
@@ -17,12 +21,13 @@ from boxwright.engine.devices import describe, pick_device, pick_dtype
 from boxwright.engine.distributed.world import ALONE, World
 from boxwright.engine.header import FORMAT, Header, as_continued
 from boxwright.engine.memory import explaining_memory, explaining_shared_memory, training_advice
-from boxwright.engine.method import Method
+from boxwright.engine.method import Method, Trained
 from boxwright.engine.model_file import State
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.training import checkpoints
 from boxwright.engine.training.coverage import count_labels, count_points
 from boxwright.engine.training.loop import Loop
+from boxwright.engine.training.remembering import model_labels
 from boxwright.engine.training.run_folder import RunFolder
 from boxwright.engine.training.splits import (
     frames_digest,
@@ -33,6 +38,7 @@ from boxwright.engine.training.splits import (
 )
 from boxwright.engine.training.step import TrainStep
 from boxwright.errors import InputError, require
+from boxwright.files import checksum
 from boxwright.layouts.results import Results
 from boxwright.omissions import Ledger, accounted
 from boxwright.outputs import Output
@@ -49,6 +55,7 @@ def train(
     workers: int | None = None,
     force: bool = False,
     first_stage: Path | None = None,
+    source: Trained[Any] | None = None,
     checked: bool = True,
     world: World = ALONE,
     report: Callable[[Results | None], None] = lambda _: None,
@@ -56,6 +63,7 @@ def train(
     """Train into the folder `out`, continuing the run there if it was interrupted.
 
     With `first_stage`, a finished CenterPoint, only the recipe's second stage is trained.
+    With a `source`, the run starts from its weights.
     Unless `checked` is off, a fault in a sample of the data stops the run before it starts.
     In the first process, returns the final validation results, if there is a validation split.
     `report` gets them before the run counts as finished.
@@ -68,7 +76,7 @@ def train(
         _require_own_files(run, recipe, force)
     with accounted(strict=checked):
         dataset = training_split(data, recipe)
-        count_labels(dataset, recipe)
+        unlabelled = count_labels(dataset, recipe, source.header.classes if source else ())
         if checked and world.is_main:
             require_sound(dataset, recipe)
         count_points(dataset, recipe)
@@ -77,6 +85,7 @@ def train(
         method = method_for(recipe, fields)
         given, start = method.given_weights(first_stage)
         header = _header(recipe, dataset, validation, fields, seed, start, world)
+        header = _with_source(header, source) if source else header
     changed = header.differences(world.broadcast(lambda: header))
     require(not changed, f"process {world.rank} differs from the first in its {changed}")
 
@@ -86,11 +95,17 @@ def train(
         explaining_shared_memory(),
         Ledger(),  # what the steps leave out has been counted above
     ):
-        weights, state = world.broadcast(lambda: _start(run, method, header, dataset, given, force))
+        begin = partial(_start, run, method, header, dataset, given, source, force)
+        weights, state = world.broadcast(begin)
         with torch.random.fork_rng(devices=[]):
             model = method.build()
             model.load_state_dict(weights)
         batches = method.batches(dataset, seed, world, target)
+        if source and unlabelled:
+            able = teachers(method, source, header, dataset, target)
+            batches.model_labelled = world.broadcast(
+                lambda: model_labels(able, dataset, unlabelled)
+            )
         objective = method.objective(model.to(target), dtype)
         step = TrainStep(objective, recipe.train, len(batches), world)
         step.load(state)
@@ -121,6 +136,7 @@ def _header(
 ) -> Header:
     fingerprints = dataset.fingerprints(recipe.sensors[0])
     packages = {package_of(part, name) for part, name in recipe.model.parts.items()}
+    ground = ground_of(dataset) if recipe.sensors == ("lidar",) else None
     held_out = {}
     if validation and validation.split == "val" and validation.chosen_val:
         held_out = dict(
@@ -139,7 +155,16 @@ def _header(
         scans=scans_digest(dataset, recipe, fingerprints),
         trained_on=tuple(sorted(set(fingerprints) - {""})),
         held_out=held_out,
+        ground=tuple(round(value, 4) for value in ground or ()),
         packages=tuple(sorted(packages - {""})),
+    )
+
+
+def _with_source(header: Header, source: Trained[Any]) -> Header:
+    """The frames that the source was trained on count as trained on."""
+    seen = tuple(sorted({*(header.trained_on or ()), *(source.header.trained_on or ())}))
+    return msgspec.structs.replace(
+        header, trained_on=seen, starting_model=f"{checksum(source.path):08x}"
     )
 
 
@@ -149,6 +174,7 @@ def _start(
     header: Header,
     dataset: Dataset,
     given: State,
+    source: Trained[Any] | None,
     force: bool,
 ) -> tuple[State, State]:
     """The model's weights and the step's state, from a checkpoint or for a fresh run."""
@@ -156,6 +182,8 @@ def _start(
         if found := checkpoints.find(run, header, force, read_model):
             return found[0].state_dict(), found[1]
         torch.default_generator.manual_seed(header.seed)
+        if source:
+            return inheriting(method, source, dataset, header.seed).state_dict(), {}
         return method.start(dataset, header.seed).state_dict() | given, {}
 
 

@@ -7,7 +7,7 @@ import msgspec
 from boxwright.engine.recipe import Recipe
 
 FORMAT = 3  # each adds recipe keys, whose defaults do what the format before did
-_SAME_IN_A_RUN = "classes", "point_fields", "seed", "frames", "first_stage"
+_SAME_IN_A_RUN = "classes", "point_fields", "seed", "frames", "first_stage", "starting_model"
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -24,6 +24,8 @@ class Header(msgspec.Struct, frozen=True):
     trained_on: tuple[str, ...] | None = None  # those frames' fingerprints; None if not known
     held_out: dict[str, str] = {}
     packages: tuple[str, ...] = ()  # others whose parts it needs, with their versions
+    starting_model: str = ""  # a digest of the model file that it was fine-tuned from
+    ground: tuple[float, ...] = ()  # in its scans, as a `Ground`
 
     def differences(self, other: "Header") -> str:
         """In words, what makes these two runs and not one."""

@@ -12,9 +12,11 @@ import torch
 
 from boxwright.detectors import trainer
 from boxwright.detectors.centerpoint.auto import chosen_recipe
+from boxwright.detectors.fine_tuning import is_model, read_source, tuning_recipe
 from boxwright.detectors.model_file import load
 from boxwright.detectors.recipes import as_changes
 from boxwright.engine.distributed.world import joined
+from boxwright.engine.method import Trained
 from boxwright.engine.recipe import Recipe
 from boxwright.engine.training.run_folder import RunFolder
 from boxwright.engine.training.splits import training_split
@@ -34,6 +36,7 @@ def train(
     data: str | PathLike[str],
     out: str | PathLike[str],
     *,
+    from_model: str | PathLike[str] | None = None,
     changes: Mapping[str, Any] | Sequence[str] = (),
     seed: int = 0,
     device: str | torch.device | None = None,
@@ -44,6 +47,7 @@ def train(
 ) -> Evaluation | None:
     """Train a built-in recipe or a TOML file into the folder `out`, or continue the run there.
 
+    With `from_model`, it starts from that one's weights. A model in place of the recipe gives both.
     `changes` are recipe keys and their values, or texts such as "train.epochs=10". Returns the
     validation scores; or None without a validation split, and in all processes but the first.
     """
@@ -53,7 +57,14 @@ def train(
     require(isinstance(seed, Integral) and 0 <= seed < 2**63, "seed is a whole number from 0")
     require(workers is None or workers >= 0, "workers is a whole number from 0")
     run.require_unfinished(force)
-    settings = _recipe(recipe, changes, root, second_stage=bool(first))
+    name = str(as_path(recipe, "a recipe"))
+    require(not (from_model and is_model(name)), f"{name}: is a model, so leave out --from")
+    given = name if is_model(name) else from_model
+    require(
+        not (given and first), "--first-stage is not for fine-tuning: give a recipe, and no --from"
+    )
+    source = None if given is None else read_source(as_path(given, "a model"), run.path)
+    settings = _recipe(name, changes, root, source, second_stage=bool(first))
     figures = None
 
     def report(results: Results | None) -> None:
@@ -62,6 +73,7 @@ def train(
         if results is None:
             seen = training_split(root, settings)[:_REPORTED_FRAMES]
             results = gathered(seen, load(run.model, chosen).detect_all(seen))
+            results = results.aliased(settings.data.aliases)
             trained_on = len(seen)
         else:
             scores = results.scores()
@@ -84,6 +96,7 @@ def train(
             workers=workers,
             force=force,
             first_stage=first,
+            source=source,
             checked=check,
             world=world,
             report=report,
@@ -92,12 +105,12 @@ def train(
 
 
 def _recipe(
-    source: str | PathLike[str],
+    name: str,
     changes: Mapping[str, Any] | Sequence[str],
     data: Path,
+    source: Trained[Any] | None,
     second_stage: bool,
 ) -> Recipe[Any]:
-    name = str(as_path(source, "a recipe"))
     if isinstance(changes, Mapping):
         changes = as_changes(changes)
     require(
@@ -105,6 +118,8 @@ def _recipe(
         'changes is a mapping, such as {"train.epochs": 10}, or a list of texts for --set',
     )
     with Ledger():  # training counts the same again
+        if source:
+            return tuning_recipe(name, changes, data, source)
         recipe = chosen_recipe(name, changes, data)
         if not second_stage:
             return recipe

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -48,6 +48,10 @@ class Results(ABC):
     @abstractmethod
     def comparison(self) -> Comparison: ...
 
+    def aliased(self, aliases: Mapping[str, str]) -> "Results":
+        """With the labels under the names that were trained, unless a benchmark has its own."""
+        return self
+
 
 @dataclass
 class PlainResults(Results):
@@ -57,6 +61,9 @@ class PlainResults(Results):
 
     def __post_init__(self) -> None:
         self.found = _renamed(self.found, self.renaming)
+
+    def aliased(self, aliases: Mapping[str, str]) -> Results:
+        return PlainResults(self.dataset, self.found, Renaming(aliases))
 
     def labels(self, index: int) -> Boxes:
         return _renamed([self.dataset.boxes(index)], self.renaming)[0]

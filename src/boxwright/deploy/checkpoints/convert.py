@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from boxwright.console import note
 from boxwright.data.io.clouds import FIELDS
 from boxwright.deploy.checkpoints.centerpoint import MMDETECTION3D, OPENPCDET, plan_centerpoint
@@ -120,6 +122,8 @@ def import_checkpoint(source: Path, out: Path, recipe_name: str | None = None) -
         raise InputError(f"{source}: as {family.name}: {error}{hint}") from None
     scale = {5: 255.0, 4: 1.0}.get(len(fields), 0.0)  # as in nuScenes, and in KITTI
     header = Header(FORMAT, recipe, recipe.model.classes, fields, 0, "", intensity_scale=scale)
+    if fields and not recipe_name:  # the published ones had those datasets' sensors
+        header = msgspec.structs.replace(header, ground=(0, 0, 1, {5: 1.84, 4: 1.73}[len(fields)]))
     write_model(out, header, model)
     if not recipe_name:
         grid = recipe.model.range_text if isinstance(recipe.model, CenterPointConfig) else ""

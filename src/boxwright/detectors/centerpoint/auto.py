@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from boxwright.console import note
@@ -15,18 +16,25 @@ from boxwright.detectors.recipes import as_changes, changed_tree, load_recipe
 from boxwright.engine.recipe import Recipe
 from boxwright.errors import require
 from boxwright.geometry import Array
+from boxwright.geometry.boxes import class_key
 from boxwright.layouts import open_dataset
+from boxwright.models.centerpoint.config import CenterPointConfig
 
 AUTO = "centerpoint-auto"
 
 _MOST_PILLARS = 512**2
 _GROUP_SPAN = 6  # the ratio of sizes that one group holds
 _SAMPLES = 10_800  # in a run, but for very small or large datasets
+_LAYERS = "stride", "encoder_channels", "head", "head_channels"
 _PLENTY = 1000  # frames, from which a wider network pays
 
 
-def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe[Any], list[str]]:
-    """The recipe, and what was chosen. The choices allow for `changes`, which override them."""
+def auto_recipe(
+    data: Path, changes: Sequence[str] = (), network: CenterPointConfig | None = None
+) -> tuple[Recipe[Any], list[str]]:
+    """The recipe, and what was chosen. The choices allow for `changes`, which override them, and
+    have the layers of any trained `network` that the run starts from.
+    """
     given = changed_tree(changes)
     reading, model = given.get("data", {}), given.get("model", {})
     dataset = open_dataset(data, reading.get("train_split", "train"))
@@ -35,15 +43,23 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe[Any], l
     dataset = dataset.present("lidar") or dataset
     sample = dataset.sample(2000)
     frames = [boxes[boxes.learnable] for boxes in map(sample.boxes, range(len(sample)))]
-    aliased = {name.casefold() for name in reading.get("aliases", ())}
+    aliases = reading.get("aliases", {})
+    is_table = isinstance(aliases, dict) and all(isinstance(name, str) for name in aliases.values())
+    require(is_table, "data.aliases maps names to classes")
     scored = dataset.scored_classes
     fields = reading.get("point_fields") or DataConfig().fields_of(dataset)
     require(isinstance(fields, list | tuple), "data.point_fields is a list of names")
     fields = [str(name).casefold() for name in fields]
-    found = [n for n in class_names(frames) if n.casefold() not in aliased and n in (scored or [n])]
+    targets = {class_key(name): name for name in aliases.values()}
+    names = class_names([boxes.renamed(aliases) for boxes in frames])
+    found = [
+        targets.get(class_key(n), n)
+        for n in names
+        if n in (scored or [n]) or class_key(n) in targets
+    ]
     own = load_recipe(AUTO, [c for c in changes if c.startswith("model.groups")]).model.classes
     classes = own if "groups" in model else found
-    frames = [boxes.relabelled(classes, reading.get("aliases")) for boxes in frames]
+    frames = [boxes.relabelled(classes, aliases) for boxes in frames]
     require(any(frames), f"{data}: the training frames have no labels to learn from")
     geometry, labels = (
         np.concatenate([getattr(b, k) for b in frames]) for k in ("geometry", "labels")
@@ -59,13 +75,16 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe[Any], l
     wanted = min(
         max(size[:2].max() / 20, min(size[:2].min() / 3, 0.2)) for size in common or sizes.values()
     )
+    wanted = network.pillar_size if network and 0.5 <= network.pillar_size / wanted <= 2 else wanted
     affordable = math.sqrt(np.prod((high - low)[:2]) / _MOST_PILLARS)
     side = model.get("pillar_size", float(f"{max(wanted, affordable):.2g}"))
     require(isinstance(side, int | float) and side > 0, "model.pillar_size must be above 0")
     # Two blocks see about 60 pillars, and each further one doubles that.
     longest = max(size[:2].max() for size in common or sizes.values())
     blocks = 2 + int(np.clip(math.ceil(math.log2(1.5 * longest / side / 60)), 0, 4))
-    step = side * 2**blocks
+    step = side * (
+        math.lcm(math.prod(network.neck.strides), network.stride) if network else 2**blocks
+    )
     low[:2], high[:2] = np.floor(low[:2] / step) * step, np.ceil(high[:2] / step) * step
 
     width = 32 if len(dataset) < _PLENTY else 64
@@ -75,7 +94,7 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe[Any], l
         "model.groups": _groups(sizes),
         "model.point_range": np.r_[low, high].round(6).tolist(),
         "model.pillar_size": side,
-        "model.field_units": [_unit(dataset, name) for name in fields[3:]],
+        "model.field_units": [usual_size(dataset, name) for name in fields[3:]],
         "model.velocity": any(np.isfinite(values).any() for values in moving),
         "model.encoder_channels": [width],
         "model.head_channels": width,
@@ -92,12 +111,16 @@ def auto_recipe(data: Path, changes: Sequence[str] = ()) -> tuple[Recipe[Any], l
         "train.epochs": epochs,
         "train.validate_every": epochs // 4,
     }
+    if network:
+        layers = msgspec.to_builtins(network)
+        chosen |= {f"model.{key}": layers[key] for key in _LAYERS}
+        chosen |= {f"model.neck.{key}": value for key, value in layers["neck"].items()}
     overridden = {change.partition("=")[0].strip() for change in changes}
     lines = as_changes({key: value for key, value in chosen.items() if key not in overridden})
     return load_recipe(AUTO, [*lines, *changes]), lines
 
 
-def _unit(dataset: Dataset, field: str) -> float:
+def usual_size(dataset: Dataset, field: str) -> float:
     """The usual size of a point field."""
     if field == "intensity":
         return dataset.scans.format.intensity_scale or 1.0
@@ -140,10 +163,15 @@ def _groups(sizes: dict[str, Array]) -> list[list[str]]:
     return groups
 
 
-def chosen_recipe(name: str | Path, changes: Sequence[str], data: Path | None) -> Recipe[Any]:
+def chosen_recipe(
+    name: str | Path,
+    changes: Sequence[str],
+    data: Path | None,
+    network: CenterPointConfig | None = None,
+) -> Recipe[Any]:
     """`load_recipe`, but `centerpoint-auto` is filled in from the dataset."""
     if name == AUTO and data:
-        recipe, choices = auto_recipe(data, changes)
+        recipe, choices = auto_recipe(data, changes, network)
         note("\n  ".join([f"Chosen from {data}:", *choices]))
         return recipe
     if name == AUTO:

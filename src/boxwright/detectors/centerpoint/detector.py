@@ -15,6 +15,7 @@ from boxwright.detectors.centerpoint.batches import capacity_inputs
 from boxwright.detectors.centerpoint.network import LidarNetwork
 from boxwright.engine import devices
 from boxwright.engine.inference.detector import Detector, RunOptions
+from boxwright.engine.inference.levelling import Mount, Move, levelled, restored
 from boxwright.engine.inference.network import Exported, Network
 from boxwright.engine.inference.points import sample_of
 from boxwright.engine.method import Method
@@ -54,10 +55,20 @@ class LidarDetector(Detector):
         """A frame, or bare (N, len(point_fields)) points -> boxes in their frame, best first.
 
         A frame's sweeps are merged as they were in training. Points that are not finite or lie
-        outside the model's range are left out. Intensity is brought to the model's scale.
+        outside the model's range are left out. Intensity is brought to the model's scale, and
+        the ground to where the model's was.
         """
         frame = self._as_frame(frame)
         points = self._points.checked(frame)
+        return self._boxes(frame, points, self._levelling.follow(points))
+
+    @torch.inference_mode()
+    def _detect_mounted(self, frame: Frame, mount: Mount | None) -> Boxes:
+        points = self._points.checked(frame)
+        return self._boxes(frame, points, self._levelling.surveyed(mount, points, frame.id))
+
+    def _boxes(self, frame: Frame, points: Tensor, move: Move) -> Boxes:
+        points = levelled(points, move)
         if points.is_cpu or not devices.is_gpu(self.device):
             points = points.cpu()
             found = self._found(points, self._points.gain(sample_of(points), frame))
@@ -70,11 +81,14 @@ class LidarDetector(Detector):
             found = self._found(points, guess)
             if self._points.gain(sample, frame) != guess:
                 found = self._found(points, self._points.last_gain)
-        return self._best_first(frame, found)
+        return restored(self._best_first(frame, found), move)
 
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
+        mount = self.survey(dataset)
         read = self._read(dataset, self._points.read)  # a frame keeps the points that it has read
-        return self._linked(((frame, self.detect(frame)) for frame, _ in read), tracks)
+        return self._linked(
+            ((frame, self._detect_mounted(frame, mount)) for frame, _ in read), tracks
+        )
 
     def _found(self, points: Tensor, gain: float) -> dict[str, Array]:
         """The network's boxes, scores and labels. Unless the voxels' capacity has to grow, the host

@@ -13,7 +13,9 @@ from boxwright.detectors.smoke.detector import MonoDetector
 from boxwright.engine.distributed.world import World
 from boxwright.engine.inference.detector import Detector, RunOptions
 from boxwright.engine.inference.network import Exported, Network
-from boxwright.engine.method import Method
+from boxwright.engine.inheritance import class_rows, picked, places_of
+from boxwright.engine.method import Method, Trained
+from boxwright.engine.model_file import State
 from boxwright.engine.training.batches import Batches
 from boxwright.engine.training.objective import Objective
 from boxwright.models.smoke.config import SmokeConfig
@@ -51,10 +53,30 @@ class SmokeMethod(Method[SmokeConfig, Smoke]):
     def build(self) -> Smoke:
         return Smoke(self.config)
 
-    def start(self, dataset: Dataset, seed: int) -> Smoke:
-        model = Smoke(self.config, pretrained=True)
+    def start(self, dataset: Dataset, seed: int, pretrained: bool = True) -> Smoke:
+        model = Smoke(self.config, pretrained)
         model.coder = fitted_coder(self.config, *labels_in_view(dataset, self.recipe))
         return model
+
+    def start_from(
+        self, source: Trained[Smoke], dataset: Dataset, seed: int
+    ) -> tuple[Smoke, State]:
+        """The codes are relative to the priors, so a known class keeps those too."""
+        code, theirs = self.config.code, source.model.config
+        model = self.start(dataset, seed, theirs.backbone.name != self.config.backbone.name)
+        weights, places = source.model.state_dict(), places_of(self.config.classes, theirs.classes)
+        weights |= class_rows(weights, "head.heat", places)
+        for name, stated in ("coder.sizes", code.sizes), ("coder.depths", code.depths):
+            own = zip(self.config.classes, places, strict=True)
+            weights[name] = picked(
+                weights[name], [-1 if n in stated else place for n, place in own]
+            )
+        if focal_length := weights["coder.focal_length"]:  # new classes' depths must be for it too
+            model.coder.depths *= focal_length / model.coder.focal_length
+        if code.size_order != theirs.code.size_order:
+            for name in "head.code.weight", "head.code.bias":
+                weights[name] = weights[name][[0, 1, 2, 5, 4, 3, 6, 7]]
+        return model, weights
 
     def batches(self, dataset: Dataset, seed: int, world: World, device: torch.device) -> Batches:
         return MonoBatches(dataset, self.recipe, seed, world)

@@ -81,7 +81,7 @@ class ClipBatches(Batches):
     def sample(self, step: int, slot: int) -> tuple[dict[str, Array], dict[str, Array], Boxes]:
         """The arrays that have a row for each camera, the frame's own, and its labels."""
         config, augment, (index, clip) = self.config, self.recipe.augment, self.plan[step, slot]
-        frame = self.dataset[index]
+        frame = self.frame(index)
         for_clip = np.random.default_rng([self.seed, 5, clip])
         framing = framing_of(config).varied(augment.images, for_clip)
         move = random_move(augment, for_clip)

@@ -13,7 +13,9 @@ from boxwright.detectors.sparsedrive.detector import MultiViewDetector
 from boxwright.engine.distributed.world import World
 from boxwright.engine.inference.detector import Detector, RunOptions
 from boxwright.engine.inference.network import FOUND, Exported, Network
-from boxwright.engine.method import Method
+from boxwright.engine.inheritance import class_rows, places_of
+from boxwright.engine.method import Method, Trained
+from boxwright.engine.model_file import State
 from boxwright.engine.training.batches import Batches
 from boxwright.engine.training.objective import Objective
 from boxwright.geometry import rotation_z
@@ -104,9 +106,9 @@ class SparseDriveMethod(Method[SparseDriveConfig, SparseDrive]):
     def build(self) -> SparseDrive:
         return SparseDrive(self.config)
 
-    def start(self, dataset: Dataset, seed: int) -> SparseDrive:
+    def start(self, dataset: Dataset, seed: int, pretrained: bool = True) -> SparseDrive:
         config = self.config
-        model = SparseDrive(config, pretrained=True)
+        model = SparseDrive(config, pretrained)
         if config.anchors == "kmeans":
             frames = map(dataset.boxes, range(len(dataset)))
             labelled = (self.recipe.data.labels(boxes, config.classes) for boxes in frames)
@@ -114,6 +116,17 @@ class SparseDriveMethod(Method[SparseDriveConfig, SparseDrive]):
             places = clustered(centres[config.holds(centres)], config.queries, config.range, seed)
             model.head.anchors.data[:, :3] = torch.from_numpy(places)
         return model
+
+    def start_from(
+        self, source: Trained[SparseDrive], dataset: Dataset, seed: int
+    ) -> tuple[SparseDrive, State]:
+        theirs, weights = source.model.config, source.model.state_dict()
+        places = places_of(self.config.classes, theirs.classes)
+        for layer in range(theirs.head.layers):
+            weights |= class_rows(weights, f"head.layers.{layer}.refinement.classes", places)
+        if theirs.range != self.config.range:
+            del weights["head.anchors"]
+        return self.start(dataset, seed, theirs.backbone.name != self.config.backbone.name), weights
 
     def batches(self, dataset: Dataset, seed: int, world: World, device: torch.device) -> Batches:
         return ClipBatches(dataset, self.recipe, seed, world)

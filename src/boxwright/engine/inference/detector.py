@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,19 @@ from torch import Tensor, nn
 
 from boxwright.data import Dataset, Frame
 from boxwright.data.augment.images import require_image
+from boxwright.data.ground import SURVEYED
 from boxwright.engine.devices import describe, pick_device, pick_dtype
 from boxwright.engine.graphs.graph import Step
 from boxwright.engine.graphs.replay import Replayed
 from boxwright.engine.header import Header
+from boxwright.engine.inference.levelling import (
+    Levelling,
+    Mount,
+    Mounting,
+    Move,
+    levelled,
+    restored,
+)
 from boxwright.engine.inference.network import FOUND, Exported, Network
 from boxwright.engine.inference.points import PointReader, sample_of
 from boxwright.engine.memory import explaining_memory
@@ -44,6 +54,8 @@ class RunOptions(NamedTuple):
     precision: Precision = "auto"
     flip: bool = False  # test-time augmentation
     intensity_scale: float = 0.0  # the brightest return's value in training; 0 if not known
+    trained_ground: Sequence[float] = ()  # where it was in training, if that is known
+    ground: Mounting = "auto"
 
 
 class Detector(ABC):
@@ -68,6 +80,7 @@ class Detector(ABC):
         self.point_fields = method.point_fields
         self.intensity_scale = options.intensity_scale
         self._points = PointReader(method.recipe, self.point_fields, self.intensity_scale)
+        self._levelling = Levelling(options.trained_ground, options.ground)
         self.device = pick_device(options.device)
         self.dtype = pick_dtype(options.precision, self.device)
         other = "use a smaller model" if self.device.type == "cpu" else "use --device cpu"
@@ -91,6 +104,26 @@ class Detector(ABC):
     @abstractmethod
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
         """The boxes of each frame in turn. With `tracks`, they have `track_ids`."""
+
+    @property
+    def model_from_scan(self) -> Move:
+        """The (4, 4) motion by which scans were last levelled, or None if they were left alone."""
+        return self._levelling.latest
+
+    def survey(self, dataset: Dataset) -> Mount | None:
+        """Find the ground, once for a dataset and any part of it."""
+        require(isinstance(dataset, Dataset), "detect_all takes a dataset; for frames, call detect")
+        scans = (frame.read_points(1) for frame in dataset.sample(SURVEYED))
+        return self._levelling.survey((dataset.folder, dataset.split), dataset.ids, scans)
+
+    def detect_scans(self, frames: Iterable[Frame], sample: Sequence[Frame]) -> Iterator[Boxes]:
+        """The boxes of loose scans, whose ground is found in the `sample` of them."""
+        scans = (frame.read_points(1) for frame in sample)
+        mount = self._levelling.survey(object(), [frame.id for frame in sample], scans)
+        return (self._detect_mounted(frame, mount) for frame in frames)
+
+    def _detect_mounted(self, frame: Frame, mount: Mount | None) -> Boxes:
+        return self.detect(frame)
 
     def check(self, dataset: Dataset, index: int) -> None:
         """Raise now if a file that this frame needs is missing."""
@@ -176,18 +209,33 @@ class SingleFrameDetector(Detector):
 
     def detect(self, frame: Frame | Tensor | ArrayLike) -> Boxes:
         frame = self._as_frame(frame)
-        return self._detect(frame, self._prepared(frame))
+        has_points = "lidar" in self.sensors
+        move = self._levelling.follow(self._points.checked(frame)) if has_points else None
+        return restored(self._detect(frame, self._prepared(frame, move)), move)
 
     def detect_all(self, dataset: Dataset, tracks: bool = False) -> Iterator[Boxes]:
-        prepared = self._read(dataset, self._prepared)
-        return self._linked(((frame, self._detect(frame, x)) for frame, x in prepared), tracks)
+        prepared = self._read(dataset, partial(self._mounted, mount=self.survey(dataset)))
+        found = ((frame, restored(self._detect(frame, x), move)) for frame, (x, move) in prepared)
+        return self._linked(found, tracks)
 
-    def _prepared(self, frame: Frame) -> Sequence[Array] | None:
+    def _detect_mounted(self, frame: Frame, mount: Mount | None) -> Boxes:
+        inputs, move = self._mounted(frame, mount)
+        return restored(self._detect(frame, inputs), move)
+
+    def _mounted(self, frame: Frame, mount: Mount | None) -> tuple[Sequence[Array] | None, Move]:
+        move = (
+            self._levelling.surveyed(mount, self._points.checked(frame), frame.id)
+            if mount
+            else None
+        )
+        return self._prepared(frame, move), move
+
+    def _prepared(self, frame: Frame, move: Move) -> Sequence[Array] | None:
         """None if there is nothing to look at."""
         if "lidar" not in self.sensors:
             return self.inputs(frame)
         reader = self._points
-        given = reader.checked(frame).detach().float().cpu()
+        given = levelled(reader.checked(frame).detach().float().cpu(), move)
         points = reader.scaled(given, reader.gain(sample_of(given), frame)).numpy()
         points = points[np.isfinite(points).all(axis=1)]
         if self.sensors == ("lidar",) and not self.config.holds(points).any():

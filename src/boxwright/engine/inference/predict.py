@@ -7,6 +7,7 @@ from pathlib import Path
 from boxwright.console import note, progress
 from boxwright.data import Dataset
 from boxwright.data.dataset import with_sensors
+from boxwright.data.ground import SURVEYED
 from boxwright.data.io.rows import result_rows
 from boxwright.data.provenance import as_trained
 from boxwright.engine.distributed.world import ALONE, World
@@ -49,6 +50,7 @@ class Prediction:
                 detector.check(dataset, index)
             output = self._output_for(dataset) if self.world.is_main else None
             note(f"Predicting on {detector.runtime}.")
+            detector.survey(dataset)  # the whole of it, in each process
             found = detect_shared(detector, dataset, self.world, self.tracks)
             if output:
                 with output.writing() as paths:
@@ -82,7 +84,8 @@ class Prediction:
             ]
             frames = map(scans.frame, progress(own, "Predicting"))
             note(f"Predicting on {self.detector.runtime}.")
-            found = map(self.detector.detect, frames)
+            sample = [*map(scans.frame, scans.paths[:: -(-count // SURVEYED)])]
+            found = self.detector.detect_scans(frames, sample)
             texts = shared((result_rows(replace(boxes, velocities=None)) for boxes in found), world)
             if output:
                 with output.writing() as paths:

@@ -4,6 +4,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import zip_longest
 from typing import Any, ClassVar
@@ -77,6 +78,7 @@ class Batches(torch.utils.data.Dataset[Tensors | Exception], ABC):
     batch_type: ClassVar[Any]  # the named tuple
     # What pads a field of this name when shapes grow on a GPU. Others are padded with 0.
     fills: ClassVar[Mapping[str, float]] = {"points": math.nan, "boxes": 1, "labels": -1}
+    model_labelled: Mapping[str, Boxes] = {}  # all the labels of frames to which a model added some
 
     def __init__(
         self, dataset: Dataset, recipe: Recipe[Any], seed: int, epoch_size: int, world: World
@@ -90,6 +92,11 @@ class Batches(torch.utils.data.Dataset[Tensors | Exception], ABC):
 
     @abstractmethod
     def batch(self, step: int) -> Batch: ...
+
+    def frame(self, index: int) -> Frame:
+        frame = self.dataset[index]
+        boxes = self.model_labelled.get(frame.id)
+        return frame if boxes is None else replace(frame, boxes=boxes)
 
     def __len__(self) -> int:
         return math.ceil(self.recipe.train.epochs * self.epoch_size / self.total)
@@ -151,7 +158,7 @@ class ShuffledBatches(Batches):
     def draw(self, number: int) -> tuple[Frame, np.random.Generator, int]:
         """The run's sample of this number: its frame, its own generator, and its epoch."""
         epoch, place = divmod(number, self.epoch_size)
-        frame = self.dataset[self.frames[_shuffled(self.seed, epoch, self.epoch_size)[place]]]
+        frame = self.frame(self.frames[_shuffled(self.seed, epoch, self.epoch_size)[place]])
         return frame, np.random.default_rng([self.seed, 1, number]), epoch
 
 

@@ -1,6 +1,7 @@
 """What a recipe would leave out of a training set."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,8 @@ _UNUSED_FIELD = Reason(
 )
 
 
-def count_labels(dataset: Dataset, recipe: Recipe[Any]) -> None:
-    """Reads every label file."""
+def count_labels(dataset: Dataset, recipe: Recipe[Any], inherited: Sequence[str] = ()) -> list[str]:
+    """Reads every label file. Returns the classes that have no label, but are `inherited`."""
     classes, source = recipe.model.classes, dataset.split
     known = {
         class_key(name) for name in (*classes, *recipe.data.aliases, *dataset.background_classes)
@@ -87,7 +88,10 @@ def count_labels(dataset: Dataset, recipe: Recipe[Any]) -> None:
     near = recipe.model.learns(learnt.geometry)
     record(_LABELS_OUT_OF_RANGE, source, (~near).sum(), len(learnt), [recipe.model.range_text])
     absent = set(classes) - {classes[label] for label in np.unique(learnt.labels[near])}
-    record(_UNLABELLED_CLASS, source, len(absent), len(classes), absent)
+    known = {class_key(name) for name in inherited}
+    lost = [name for name in absent if class_key(name) not in known]
+    record(_UNLABELLED_CLASS, source, len(lost), len(classes), lost)
+    return [name for name in classes if name in absent and name not in lost]
 
 
 def count_points(dataset: Dataset, recipe: Recipe[Any]) -> None:

@@ -182,7 +182,7 @@ class Loop:
         found = detect_shared(self._detector(), self.validation, self.world)
         if not self.world.is_main:
             return None
-        results = gathered(self.validation, found)
+        results = gathered(self.validation, found).aliased(self.header.recipe.data.aliases)
         scores = results.scores()[0]
         self._board.add("val", scores.scalars(), self._done)
         headline = (f"{name} {value:.3g}" for name, value in scores.headline().items())
