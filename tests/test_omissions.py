@@ -67,7 +67,9 @@ def test_training_names_classes_and_fields_that_it_leaves_out(run, tmp_path):
         assert words in said
 
 
-def test_a_sensor_that_is_too_high_stops_training_and_prediction(model_file, run, tmp_path):
+def test_a_sensor_that_is_too_high_stops_training_and_is_levelled_to_predict(
+    model_file, run, tmp_path
+):
     data = yard(tmp_path / "data", names=["Car"], change=lambda p, _: p - [0, 0, 7, 0])
     for path in (data / "labels").iterdir():
         path.write_text(path.read_text().replace(" -0.9 ", " -7.9 "))
@@ -75,8 +77,11 @@ def test_a_sensor_that_is_too_high_stops_training_and_prediction(model_file, run
     assert "4 of 4 labels lie outside the model's range" in run(*words, status=2)
     assert not (tmp_path / "run").exists()
     assert "4 of 4 labels lie outside" in run(*words, "--no-check")
-    said = run("predict", model_file, data, "--out", tmp_path / "out", status=2)
+    words = "predict", model_file, data, "--out", tmp_path / "out"
+    said = run(*words, "--ground", "none", status=2)
     assert "100% of the points lie outside" in said and not (tmp_path / "out").exists()
+    said = run(*words)
+    assert "the ground is at z = -8.6" in said and "lie outside" not in said
 
 
 def test_python_hears_once_of_points_out_of_range(model_file, capsys):

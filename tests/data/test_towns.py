@@ -14,7 +14,7 @@ def test_labels_hold_their_points_stand_on_the_ground_and_never_overlap(seed):
     rng = np.random.default_rng(seed)
     points, boxes = rigs.scanned(random_town(Random(seed)), rigs.random_rig(rng), rng)
     roomy = boxes.geometry + np.array([0, 0, 0, 0.3, 0.3, 0.3, 0])
-    counts = np.bincount(bw.ops.points_in_boxes(points, roomy) + 1, minlength=len(boxes) + 1)[1:]
+    counts = bw.ops.points_in_boxes(points, roomy).sum(1)
     assert len(boxes) > 3 and (counts >= 3).mean() > 0.95
     assert bw.ops.iou_bev(boxes, boxes).sum() == pytest.approx(len(boxes), abs=1e-3)
     bottoms = boxes.geometry[:, :3] - boxes.geometry[:, 5:6] * [0, 0, 0.5]
