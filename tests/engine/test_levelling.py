@@ -187,3 +187,12 @@ def test_a_model_that_records_no_ground_moves_nothing(model_file, streets, tmp_p
     assert detector.model_from_scan is None
     with pytest.raises(InputError, match="does not record where its ground was"):
         bw.load(tmp_path / "m.safetensors", ground=0)
+
+
+def test_a_road_above_a_wide_field_is_left_alone(detector, rng):
+    road, field = rng.uniform([0, -4, -1.73, 0], [30, 4, -1.73, 1], (2, 5000, 4))
+    field[:, 1:3] = field[:, 1:3] * [3, 1] - [16, 1]
+    points = np.vstack([road, field])
+    assert ground_in(points).level == pytest.approx(-2.73, abs=0.05)
+    detector.detect(points)
+    assert detector.model_from_scan is None

@@ -22,6 +22,7 @@ _LEVEL = Ground(0, 0, 1, 0)
 # What counts as a tilt. A road's camber reaches 4° in one scan, and evens out over several.
 _CLEAR_TILT, _CLEAR_TILT_OF_ONE = math.radians(3), math.radians(6)
 _LOOK_EVERY = 16  # scans of a stream that has shown no ground in as many
+_AS_TRAINED = 0.25  # of a scan's points on the model's ground, for it to need no search
 _LEAST_SUPPORT = 0.4  # of the usual share of points on the ground, or a scan is looked at afresh
 
 _OTHER_MOUNTING = Reason(
@@ -86,7 +87,7 @@ class Levelling:
         """For a dataset's frames, from some of their `scans`. It holds for any part of them."""
         if not self._seeks or (source == self._surveyed[0] and self._surveyed[1].issuperset(ids)):
             return self._mount
-        found = [(ground_in(scan), scan) for scan in scans]
+        found = [(self._ground_in(scan), scan) for scan in scans]
         supports = [_support(ground, scan) for ground, scan in found if ground]
         self._surveyed, self._mount, self.latest = (source, set(ids)), None, None
         if self._trained and 2 * len(supports) > len(found):
@@ -111,12 +112,17 @@ class Levelling:
         elif self._seeks:
             self._misses += 1
             if self._misses <= _LOOK_EVERY or not self._misses % _LOOK_EVERY:
-                ground = ground_in(points.detach().float().cpu().numpy())
+                ground = self._ground_in(points.detach().float().cpu().numpy())
         if ground:
             self._surveyed, self._misses = (None, set()), 0
             support = _support(ground, points.detach().float().cpu().numpy())
             self._settle(ground, support, self._move(ground, _CLEAR_TILT_OF_ONE), "In this scan")
         return self.latest
+
+    def _ground_in(self, scan: Array) -> Ground | None:
+        """The model's own wins if the scan has it, as a road does over a field beside it."""
+        trained = self._trained
+        return trained if trained and _support(trained, scan) >= _AS_TRAINED else ground_in(scan)
 
     def _move(self, ground: Ground, least_tilt: float, least_rise: float = CLEAR_RISE) -> Move:
         trained = self._trained
