@@ -1,12 +1,15 @@
 """Putting a simulated dataset in its place."""
 
+import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from boxwright.console import progress
 from boxwright.errors import require
+from boxwright.files import read_ahead
 
 
 @contextmanager
@@ -33,3 +36,13 @@ def new_dataset(out: Path, force: bool, whole: Sequence[str] = ()) -> Iterator[P
             if target.exists():
                 shutil.move(target, scratch / f"old-{number}")
             shutil.move(entry, target)
+
+
+def write_frames(root: Path, train: int, val: int, write: Callable[[str], None]) -> None:
+    """Call `write` with each frame's id, in threads, and list the two splits in `ImageSets`."""
+    ids = [f"{number:06d}" for number in range(train + val)]
+    for _ in progress(read_ahead(write, ids, os.cpu_count() or 1), "Simulating", len(ids)):
+        pass
+    (root / "ImageSets").mkdir()
+    for split, members in {"train": ids[:train], "val": ids[train:]}.items():
+        (root / f"ImageSets/{split}.txt").write_text("".join(f"{i}\n" for i in members))

@@ -1,18 +1,15 @@
 """Writing simulated streets in KITTI's layout."""
 
-import os
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from boxwright.console import progress
 from boxwright.data.simulator.camera import render
 from boxwright.data.simulator.lidar import Scan, scan
-from boxwright.data.simulator.output import new_dataset
+from boxwright.data.simulator.output import new_dataset, write_frames
 from boxwright.data.simulator.street import Street, random_street
-from boxwright.files import read_ahead
 from boxwright.geometry import Boxes, Camera, corners
 from boxwright.layouts.kitti import rows as kitti
 from boxwright.layouts.kitti.calibration import calibration_text
@@ -50,16 +47,12 @@ def simulate_kitti(
     """Write `train` and `val` frames, each of a street of its own. The same seed gives the same
     files. `force` replaces the folders and lists that it writes, and touches nothing else.
     """
-    ids = [f"{number:06d}" for number in range(train + val)]
     with new_dataset(out, force) as scratch:
-        for folder in ("training/velodyne", "training/label_2", "training/calib", "ImageSets"):
+        for folder in ("training/velodyne", "training/label_2", "training/calib"):
             (scratch / folder).mkdir(parents=True)
         (scratch / "training/image_2").mkdir()
         write = partial(_write_frame, scratch / "training", seed, images, 0 if level else _SLOPE)
-        for _ in progress(read_ahead(write, ids, os.cpu_count() or 1), "Simulating", len(ids)):
-            pass
-        for split, members in {"train": ids[:train], "val": ids[train:]}.items():
-            (scratch / f"ImageSets/{split}.txt").write_text("".join(f"{i}\n" for i in members))
+        write_frames(scratch, train, val, write)
 
 
 def _write_frame(folder: Path, seed: int, with_image: bool, slope: float, frame: str) -> None:
